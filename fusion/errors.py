@@ -1,0 +1,2 @@
+class InputError(ValueError):
+    """A fault in what the user gave us. The message is one line: where, why, and the remedy."""

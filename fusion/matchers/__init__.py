@@ -1,0 +1,7 @@
+"""Samples in, score columns out. Every module here is imported, so a new file registers itself."""
+
+import importlib
+import pkgutil
+
+for module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(module.name)

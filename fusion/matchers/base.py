@@ -1,0 +1,54 @@
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from fusion.parts import Part
+
+
+class Matcher(Part):
+    """Compares samples of one modality.
+
+    Features are one tensor (items, values) per sample: frames, words, or a single row. A sample
+    that yields nothing has no rows; the caller leaves it out and reports its scores as missing.
+    """
+
+    modality: str
+    #: The settings that `extract` depends on. Cached features are keyed on these alone.
+    feature_settings: ClassVar[tuple[str, ...]] = ()
+    #: Whether `fit` may use every split's enrolment samples when there are no background subjects.
+    learns_from_enrolment: ClassVar[bool] = False
+
+    def columns(self, name: str) -> list[str]:
+        """The names of the scores, for a matcher configured as `name`."""
+        return [name]
+
+    def extract(self, samples: Any) -> list[Tensor]:
+        """Features of a `Speech` batch, or of a list of images or vectors. Uses nothing learned."""
+        raise NotImplementedError
+
+    def fit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
+        """Learn from background samples. `features` may read each item from disk on access."""
+        return self
+
+    def enrol(self, features: Sequence[Tensor]) -> Tensor:
+        """One person's template, from at least one sample."""
+        raise NotImplementedError
+
+    def forward(self, probes: Sequence[Tensor], templates: Sequence[Tensor]) -> Tensor:
+        """Scores (probes, templates, columns), higher for a better match."""
+        raise NotImplementedError
+
+
+def by_subject(subjects: Sequence[int]) -> list[list[int]]:
+    """The positions of each subject's samples."""
+    positions: dict[int, list[int]] = {}
+    for position, subject in enumerate(subjects):
+        positions.setdefault(subject, []).append(position)
+    return list(positions.values())
+
+
+def split_by_owner(rows: Tensor, owners: Tensor, count: int) -> list[Tensor]:
+    """Rows sorted by owner, as one tensor for each of `count` owners."""
+    return list(rows.split(torch.bincount(owners, minlength=count).tolist()))

@@ -1,0 +1,61 @@
+"""Frequency-filtered log mel energies with deltas and accelerations."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from fusion.matchers.base import split_by_owner
+from fusion.matchers.pitch import SAMPLE_RATE
+from fusion.matchers.speech import Speech
+from fusion.tensors import block_rows, group_reduce
+
+WINDOW = 240
+FFT_SIZE = 256
+
+
+def mel_energies(speech: Speech, bands: int) -> Tensor:
+    """Power (frames, bands) in 30 ms Hamming windows."""
+    from torchaudio.functional import melscale_fbanks
+
+    frames = speech.frames(WINDOW)
+    with torch.device(frames.device):
+        filters = melscale_fbanks(FFT_SIZE // 2 + 1, 0, SAMPLE_RATE / 2, bands, SAMPLE_RATE)
+        window = torch.hamming_window(WINDOW, periodic=False)
+    both_parts = filters.repeat_interleave(2, 0)
+    return torch.cat([
+        torch.view_as_real(torch.fft.rfft(block * window, FFT_SIZE)).flatten(1).square_() @ both_parts
+        for block in frames.split(block_rows(FFT_SIZE, frames))
+    ])  # fmt: skip
+
+
+def frequency_filter(log_energies: Tensor) -> Tensor:
+    """F(k) = S(k + 1) − S(k − 1), with zeros beyond the ends."""
+    padded = pad(log_energies, (1, 1))
+    return padded[:, 2:] - padded[:, :-2]
+
+
+def deltas(values: Tensor) -> Tensor:
+    """The regression slope of (frames, values) over five frames."""
+    padded = pad(values, (0, 0, 2, 2))
+    return (padded[3:-1] - padded[1:-3]).add_(padded[4:] - padded[:-4], alpha=2).div_(10)
+
+
+def spectral_features(
+    speech: Speech, bands: int, range_db: float, remove_mean: bool
+) -> list[Tensor]:
+    """Each recording's features (frames, 3 × bands), for frames within `range_db` of its loudest."""
+    energies = mel_energies(speech, bands)
+    total = energies.sum(1)
+    loudest = speech.per_recording(total, "amax").clamp(min=1e-30)
+    kept = (speech.spoken & (total > loudest * 10 ** (-range_db / 10))).nonzero()[:, 0]
+    # Energies are relative to the recording's level, so that its gain changes nothing.
+    level = group_reduce(total[kept].log(), speech.owner[kept], speech.count, "mean").exp()
+    static = frequency_filter((energies / level[speech.owner, None] + 1e-8).log_())
+    # Gaps between recordings are zero at every stage, as the ends of a lone recording would be.
+    inside = speech.inside[:, None]
+    velocity = deltas(static.mul_(inside)).mul_(inside)
+    features = torch.cat([static, velocity, deltas(velocity)], 1).index_select(0, kept)
+    owner = speech.owner[kept]
+    if remove_mean:
+        features -= group_reduce(features, owner, speech.count, "mean").index_select(0, owner)
+    return split_by_owner(features, owner, speech.count)

@@ -1,0 +1,151 @@
+"""A diagonal Gaussian mixture, trained by EM."""
+
+import math
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from fusion.errors import InputError
+from fusion.parts import Part, require_count
+from fusion.tensors import LOG2_E, block_rows, group_reduce, permutation
+
+VARIANCE_FLOOR = 1e-3  # Of the narrower of each dimension's overall and within-cluster variances.
+LLOYD_STEPS = 10
+SEED_FRAMES = 20_000
+
+
+def moments(frames: Tensor) -> Tensor:
+    """[1, x, x²], in which a diagonal Gaussian's log-density is linear."""
+    return pad(torch.cat([frames, frames.square()], -1), (1, 0), value=1.0)
+
+
+def normalise_(log2_joint: Tensor, dim: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Joint densities over their largest, in place; their sum; and the natural log of the true sum.
+
+    Exponents are in base 2, which is the fastest, and floored, because subnormals are slow.
+    """
+    top = log2_joint.detach().amax(dim, keepdim=True)
+    joint = log2_joint.sub_(top).clamp_(min=-60).exp2_()
+    total = joint.sum(dim, keepdim=True)
+    return joint, total, (total.log() + top / LOG2_E).squeeze(dim)
+
+
+class GMM(Part, name="gmm"):
+    """`components` diagonal Gaussians. EM stops when the mean log-likelihood gains less than `tol`."""
+
+    def __init__(
+        self, components: int = 32, max_iter: int = 30, tol: float = 1e-3, seed: int = 0
+    ) -> None:
+        super().__init__()
+        require_count("gmm", components=components, max_iter=max_iter)
+        self.components, self.max_iter, self.tol, self.seed = components, max_iter, tol, seed
+        self.declare(parameters="means", buffers="weights variances centre")
+
+    @torch.no_grad()
+    def fit(self, frames: Any) -> Self:
+        frames = frames if isinstance(frames, Tensor) else torch.as_tensor(frames, device="cpu")
+        if frames.dim() != 2 or len(frames) < self.components or not frames.sum().isfinite():
+            raise InputError(
+                f"a GMM of {self.components} components needs at least that many finite frames "
+                f"(frames, values), not {tuple(frames.shape)}"
+            )
+        centre = frames.mean(0)
+        floor = self._start(frames, centre)
+        # Clusters far apart for their width cancel away all of float32's digits in x² − 2xμ + μ².
+        precise = bool(((self.means - centre) ** 2 / self.variances).sum(1).max() > 1e4)
+        self.to(torch.float64 if precise else frames.dtype)
+        rows = block_rows(max(self.components, 2 * frames.shape[1]), frames)
+        blocks = [moments(block - self.centre) for block in frames.split(rows)]
+        previous = -math.inf
+        for _ in range(self.max_iter):
+            likelihood = self._em_step(blocks, floor) / len(frames)
+            if self.tol > 0:
+                if float(likelihood) - previous < self.tol:
+                    break
+                previous = float(likelihood)
+        return self
+
+    def _start(self, frames: Tensor, centre: Tensor) -> Tensor:
+        """k-means on a sample, from k-means++ seeds. Returns the variance floor."""
+        chosen = permutation(len(frames), self.seed, frames.device)
+        x = (frames[chosen[: max(SEED_FRAMES, 40 * self.components)]] - centre).double()
+        means = _spread_seeds(x[: 32 * self.components], self.components, self.seed)
+        for _ in range(LLOYD_STEPS):
+            nearest = torch.addmm(means.square().sum(1), x, means.T, alpha=-2).argmin(1)
+            counts = group_reduce(torch.ones_like(nearest), nearest, self.components)
+            means = torch.where(
+                counts[:, None] > 0, group_reduce(x, nearest, len(means), "mean"), means
+            )
+        residuals = (x - means[nearest]).square()
+        pooled = residuals.mean(0) + 1e-6
+        variances = (group_reduce(residuals, nearest, len(means)) + pooled) / (counts[:, None] + 1)
+        weights = (counts + 1.0).double() / (len(x) + len(means))
+        self.learn(
+            centre=centre.double(), means=means + centre, variances=variances, weights=weights
+        )
+        return VARIANCE_FLOOR * pooled
+
+    def _em_step(self, blocks: list[Tensor], floor: Tensor) -> Tensor:
+        coefficients = self.coefficients(self.means)
+        sums = torch.zeros_like(coefficients, dtype=torch.float64)
+        likelihood = sums.new_zeros(())
+        for block in blocks:
+            joint, total, log_likelihood = normalise_(coefficients @ block.T, 0)
+            sums += joint.div_(total) @ block
+            likelihood += log_likelihood.sum()
+        counts = sums[:, :1] + 1e-10
+        first, second = (sums[:, 1:] / counts).chunk(2, 1)
+        self.means.copy_(first + self.centre)
+        self.variances.copy_(torch.maximum(second - first**2, floor))
+        self.weights.copy_(counts[:, 0] / counts.sum())
+        return likelihood
+
+    def coefficients(self, means: Tensor) -> Tensor:
+        """Rows (..., components, 1 + 2 × values) that give log₂ w·N(x) from centred `moments`."""
+        means, precision = means - self.centre, 1 / self.variances
+        spread = (means.square() * precision + (2 * math.pi * self.variances).log()).sum(-1)
+        constant = (self.weights.log() - spread / 2)[..., None]
+        return LOG2_E * torch.cat(
+            [constant, means * precision, -precision.expand_as(means) / 2], -1
+        )
+
+    def posteriors(self, frames: Tensor) -> Tensor:
+        """Each component's share (frames, components) of each frame."""
+        joint, total, _ = normalise_(
+            self.coefficients(self.means) @ moments(frames - self.centre).T, 0
+        )
+        return (joint / total).T
+
+    def log_likelihoods(self, frames: Tensor, means: Tensor) -> Tensor:
+        """(models, frames), under mixtures that differ from this one in means (models, ...)."""
+        coefficients = self.coefficients(means)
+        linear = 1 + frames.shape[1]
+        own, shared = coefficients[..., :linear].flatten(0, 1), coefficients[0, :, linear:]
+        results = []
+        for block in frames.split(max(64, block_rows(len(own), frames))):
+            terms = moments(block - self.centre).T
+            joint = (own @ terms[:linear]).view(*means.shape[:2], -1).add_(shared @ terms[linear:])
+            results.append(normalise_(joint, 1)[2])
+        return torch.cat(results, 1)
+
+    def forward(self, frames: Any) -> Tensor:
+        """The log-likelihood of each frame."""
+        frames = torch.as_tensor(frames, device=self.means.device)
+        return self.log_likelihoods(frames.to(self.means), self.means[None])[0].to(frames.dtype)
+
+
+def _spread_seeds(x: Tensor, count: int, seed: int) -> Tensor:
+    """k-means++: each seed is drawn by its squared distance from the seeds before it."""
+    luck = (permutation(count, seed, x.device) + 0.5) / count
+    norms, seeds = x.square().sum(1), [x[:1]]
+    distance = torch.full_like(norms, torch.inf)
+    for draw in luck[1:, None]:
+        latest = seeds[-1][0]
+        distance = torch.minimum(
+            distance, torch.addmv(norms + latest @ latest, x, latest, alpha=-2).relu()
+        )
+        cumulative = distance.cumsum(0)
+        seeds.append(x[torch.searchsorted(cumulative, draw * cumulative[-1])])
+    return torch.cat(seeds)

@@ -1,0 +1,1 @@
+"""Measures of verification and identification, as tensor code on any device."""

@@ -1,0 +1,92 @@
+"""The operating point, and measures that weigh errors by their cost."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from fusion.errors import InputError
+from fusion.metrics.roc import Roc
+from fusion.parts import Part, require_positive
+
+DEFAULT_PRIOR = 0.01
+# ASVspoof 5's prior times cost for a miss, a zero-effort false accept and a spoof false accept.
+A_DCF_WEIGHTS = (0.9405 * 1, 0.0095 * 10, 0.05 * 10)
+
+
+class OperatingPoint(Part, name="operating_point"):
+    """Where to decide: at a target `far`, at the least cost for a `prior`, or else at the EER."""
+
+    def __init__(
+        self,
+        far: float | None = None,
+        prior: float | None = None,
+        miss_cost: float = 1.0,
+        false_accept_cost: float = 1.0,
+    ) -> None:
+        super().__init__()
+        require_positive(
+            "operating_point", miss_cost=miss_cost, false_accept_cost=false_accept_cost
+        )
+        for name, value in (("far", far), ("prior", prior)):
+            if value is not None and not (isinstance(value, float) and 0 < value < 1):
+                raise InputError(
+                    f"operating_point: {name} must be a fraction between 0 and 1, not {value!r}"
+                )
+        if far is not None and prior is not None:
+            raise InputError("operating_point: give far or prior, not both")
+        if far is None and prior is None and miss_cost != false_accept_cost:
+            raise InputError("operating_point: costs need a prior; give operating_point.prior too")
+        self.far, self.prior = far, prior
+        self.miss_cost, self.false_accept_cost = miss_cost, false_accept_cost
+
+    @property
+    def weights(self) -> tuple[float, float]:
+        """The expected cost of rejecting every trial, and of accepting every trial."""
+        prior = self.prior or DEFAULT_PRIOR
+        return prior * self.miss_cost, (1 - prior) * self.false_accept_cost
+
+    @property
+    def bayes_threshold(self) -> float:
+        return math.log(self.weights[1] / self.weights[0])
+
+    def dcf(self, far: Tensor, frr: Tensor) -> Tensor:
+        """The detection cost, relative to the better of the two constant decisions."""
+        miss, false_accept = self.weights
+        return (miss * frr + false_accept * far) / min(self.weights)
+
+    def threshold(self, dev: Roc, calibrated: bool = True) -> float:
+        if self.far is not None:
+            return dev.far_threshold(self.far)
+        if self.prior is None:
+            return dev.eer_threshold()
+        if calibrated:
+            return self.bayes_threshold
+        return float(dev.genuine[self.dcf(*dev.rates(dev.genuine)).argmin()])
+
+    def __str__(self) -> str:
+        if self.far is not None:
+            return f"a FAR of {100 * self.far:g}% on dev"
+        if self.prior is None:
+            return "equal error rates on dev"
+        costs = f"{self.miss_cost:g} a miss and {self.false_accept_cost:g} a false accept"
+        return f"the least cost for a prior of {self.prior:g}, at {costs}"
+
+
+def log_loss_bits(llr: Tensor, genuine: Tensor) -> Tensor:
+    return softplus(torch.where(genuine, -llr, llr)) / math.log(2)
+
+
+def cllr(llr: Tensor, genuine: Tensor) -> float:
+    """The cost of scores read as natural-log likelihood ratios: 0 is perfect, 1 says nothing."""
+    loss = log_loss_bits(llr.detach().double(), genuine)
+    return float(loss.masked_select(genuine).nanmean() + loss.masked_select(~genuine).nanmean()) / 2
+
+
+def min_a_dcf(zero_effort: Roc, spoof: Roc) -> float:
+    """The least normalised a-DCF, from the same genuine scores against each kind of impostor."""
+    miss, accept, spoof_accept = A_DCF_WEIGHTS
+    far, frr = zero_effort.rates(zero_effort.genuine)
+    cost = miss * frr + accept * far + spoof_accept * spoof.rates(spoof.genuine)[0]
+    return min(float(cost.min()), miss) / min(miss, accept + spoof_accept)

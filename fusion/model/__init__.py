@@ -1,0 +1,1 @@
+"""Score columns in, a calibrated decision out."""

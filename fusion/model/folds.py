@@ -1,0 +1,74 @@
+"""Folds whose held-out trials share no person with their training trials."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import torch
+from torch import Tensor
+
+from fusion.tensors import permutation
+from fusion.trials import Trials, deal_people
+
+GROUPS = 5
+
+
+@dataclass(frozen=True)
+class Folds:
+    """`training` masks (folds, trials), and for each trial the fold that holds it out, or -1."""
+
+    training: Tensor
+    held_out: Tensor
+    unit: str
+
+    def take(self, rows: Tensor) -> "Folds":
+        return Folds(self.training[:, rows], self.held_out[rows], self.unit)
+
+
+def make_folds(trials: Trials, seed: int) -> Folds:
+    """Folds over the best ids that leave both classes on both sides: people, claims, or rows."""
+    genuine, people = trials.genuine, trials.people
+    options = [] if people is None else [(trials.unit, people), ("claims", people[:, :1, :1])]
+    for unit, ids in options:
+        groups = torch.cat([deal_people(modality, GROUPS, seed) for modality in ids.unbind(1)], 1)
+        if _usable(folds := _hold_out(groups, unit), genuine):
+            return folds
+    order = permutation(len(trials), seed, genuine.device)
+    order = torch.cat([order[genuine[order]], order[~genuine[order]]])
+    if _usable(folds := _hold_out(order.argsort()[:, None] % GROUPS, "rows"), genuine):
+        return folds
+    return Folds(
+        torch.ones_like(genuine)[None], torch.zeros_like(order), "nothing (too few trials)"
+    )
+
+
+def _hold_out(groups: Tensor, unit: str) -> Folds:
+    """Hold out each group, or each pair of groups where trials set one group against another.
+
+    With single groups, the impostor trials between groups (most of them) would never be held out.
+    """
+    present = groups.unique().tolist()
+    size = 2 if (groups != groups[:, :1]).any() else 1
+    choices = list(combinations(present, size))
+    bits = torch.zeros_like(groups[:, 0])
+    for column in groups.unbind(1):
+        bits |= 1 << column
+    held_out = torch.full_like(bits, -1)
+    training = []
+    for fold, chosen in enumerate(choices):
+        inside = sum(1 << group for group in chosen)
+        training.append(bits & inside == 0)
+        held_out.masked_fill_(bits & ~inside == 0, fold)
+    if size == 2:
+        # Within-group trials could go to any pair with that group; spread them over the pairs.
+        for group, neighbour in zip(present, present[1:] + present[:1], strict=True):
+            held_out.masked_fill_(
+                bits == 1 << group, choices.index(tuple(sorted((group, neighbour))))
+            )
+    return Folds(torch.stack(training), held_out, unit)
+
+
+def _usable(folds: Folds, genuine: Tensor) -> bool:
+    held = folds.held_out >= 0
+    sides = torch.cat([folds.training, held[None]])
+    both = (sides & genuine).any(1) & (sides & ~genuine).any(1)
+    return bool(both.all() and held[~genuine].double().mean() > 0.1)

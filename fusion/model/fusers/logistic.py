@@ -1,0 +1,37 @@
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from fusion.model.fusers.base import Fuser, training_data
+from fusion.model.newton import LOGISTIC, balancing_weights, minimise, signed_rows
+from fusion.parts import require_positive
+
+
+class LogisticFusion(Fuser, name="logistic"):
+    """Class-balanced logistic regression; `C` is the inverse strength of its L2 penalty.
+
+    With `non_negative`, no input may count against a claim by being higher.
+    """
+
+    def __init__(self, C: float = 1.0, non_negative: bool = False) -> None:
+        super().__init__()
+        require_positive("logistic", C=C)
+        self.C, self.non_negative = C, non_negative
+        self.declare(parameters="weight bias")
+
+    @property
+    def monotone(self) -> bool:
+        return self.non_negative
+
+    def fit(self, x: Tensor, labels: Any) -> Self:
+        x, genuine = training_data(x, labels)
+        centre, cost = x.mean(0), self.C * balancing_weights(genuine)
+        rows = signed_rows(x - centre, genuine)
+        w = minimise(rows, cost, LOGISTIC, torch.zeros_like(rows[0]), self.non_negative)
+        self.learn(weight=w[1:], bias=w[0] - centre @ w[1:])
+        return self
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight.clamp(min=0) if self.non_negative else self.weight
+        return (x.to(weight.dtype) @ weight + self.bias).to(x.dtype)

@@ -1,0 +1,28 @@
+from typing import Any, Self
+
+from torch import Tensor
+
+from fusion.metrics.roc import eer
+from fusion.model.fusers.base import Fuser, training_data
+
+
+class MatcherWeighting(Fuser, name="weighting"):
+    """Σ wₘxₘ with wₘ = (1 / EERₘ) / Σ (1 / EERₖ)."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.declare(parameters="weight")
+
+    @property
+    def monotone(self) -> bool:
+        return True
+
+    def fit(self, x: Tensor, labels: Any) -> Self:
+        x, genuine = training_data(x, labels)
+        # An EER of zero only says that the true one is below what these trials can resolve.
+        errors = x.new_tensor([eer(column, genuine) for column in x.T]).clamp(min=0.5 / len(x))
+        self.learn(weight=(1 / errors) / (1 / errors).sum())
+        return self
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x @ self.weight.clamp(min=0).to(x.dtype)

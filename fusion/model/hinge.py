@@ -1,0 +1,105 @@
+"""Solving the SVM's primal problem on the trials that matter, in as few features as it needs."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from fusion.model.kernels import Basis, CentredKernel, Whitening
+from fusion.model.newton import minimise_hinge, signed_rows
+from fusion.tensors import block_rows, sample_per_class
+
+FIRST_TRIALS = 1500
+FIRST_CENTRES = 64
+MAX_ROUNDS = 30
+# Trials this far outside the margin stay in the working set, in case the margin moves.
+SLACK = 0.4
+
+
+def combine(basis: Basis, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """basis(x) @ weight + bias, a block of trials at a time."""
+    return torch.cat([basis(b) @ weight for b in x.split(block_rows(len(weight), x))]) + bias
+
+
+class HingeProblem:
+    """min ½|w|² + Σ cost · max(0, 1 − margin), for one set of trials and any number of costs.
+
+    A trial outside the margin adds nothing, so each round solves on a working set and then checks
+    the rest. A kernel gains centres until what they miss of the support vectors, ½ Σ α² · residual,
+    is below the fraction `gap` of the objective. No trials × trials matrix is ever formed.
+    """
+
+    def __init__(self, basis: Basis, x: Tensor, genuine: Tensor, gap: float) -> None:
+        self.basis, self.x, self.genuine, self.gap = basis, x, genuine, gap
+        self.whitening = Whitening(basis) if isinstance(basis, CentredKernel) else None
+        self.all_rows: Tensor | None = None
+
+    def solve(self, cost: Tensor, max_centres: int) -> Tensor:
+        """The solution from scratch, choosing the kernel's centres on the way."""
+        sample = sample_per_class(self.genuine, FIRST_TRIALS, 0)
+        if self.whitening:
+            self.whitening.grow(self.x[sample], cost[sample], min(FIRST_CENTRES, max_centres))
+        rows, side = self._rows(sample), self.genuine[sample]
+        stands_for = torch.where(
+            side, self.genuine.sum() / side.sum(), (~self.genuine).sum() / (~side).sum()
+        )
+        start, _ = minimise_hinge(
+            rows,
+            cost[sample] * stands_for,
+            torch.zeros_like(rows[0]),
+            1.0,
+            0.1,
+            self.basis.non_negative,
+        )
+        return self.refine(cost, start, max_centres)
+
+    def keep_features(self) -> None:
+        """Compute every trial's features once, for many calls of `refine` with these centres."""
+        self.all_rows = self._rows(torch.arange(len(self.x), device=self.x.device))
+
+    def refine(self, cost: Tensor, w: Tensor, max_centres: int = 0) -> Tensor:
+        """The solution from a warm start. Trials of zero cost take no part."""
+        counted, margins = cost > 0, self.margins(w)
+        working = torch.zeros_like(counted)
+        for attempt in range(MAX_ROUNDS):
+            # Letting trials leave the working set for ever could cycle.
+            working = (working & (attempt > 3)) | (counted & (margins < 1 + SLACK))
+            for side in (counted & self.genuine, counted & ~self.genuine):
+                nearest = margins.masked_fill(~side, torch.inf).min()
+                working |= side & (margins <= nearest + SLACK)
+            index = working.nonzero()[:, 0]
+            rows = self._rows(index)
+            w = pad(w, (0, rows.shape[1] - len(w)))
+            w, dual = minimise_hinge(rows, cost[index], w, 0.3, self.gap, self.basis.non_negative)
+            margins = self.margins(w)
+            losses = cost * (1 - margins).relu()
+            allowed = self.gap * (w[1:] @ w[1:] / 2 + losses[index].sum())
+            settled = not losses.masked_fill(working, 0).sum() > allowed / 4
+            if not self._grow(index, rows, dual, allowed, max_centres) and settled:
+                break
+        return w
+
+    def _grow(self, index: Tensor, rows: Tensor, dual: Tensor, allowed: Tensor, limit: int) -> bool:
+        size = rows.shape[1] - 1
+        if not self.whitening or size >= limit:
+            return False
+        x = self.x[index]
+        explained = torch.linalg.vector_norm(rows[:, 1:], dim=1) ** 2
+        missed = dual**2 * (self.whitening.basis.diagonal(x) - explained).relu() / 2
+        if not missed.sum() > allowed:
+            return False
+        count = min(max(size, FIRST_CENTRES), limit - size, int((missed > 0).sum()))
+        return self.whitening.grow(x, missed, count)
+
+    def _rows(self, index: Tensor) -> Tensor:
+        if self.all_rows is not None:
+            return self.all_rows.index_select(0, index)
+        return signed_rows((self.whitening or self.basis)(self.x[index]), self.genuine[index])
+
+    def margins(self, w: Tensor) -> Tensor:
+        if self.all_rows is not None:
+            return self.all_rows @ w
+        return combine(self.basis, self.x, self.weights(w), w[0]) * (self.genuine * 2 - 1)
+
+    def weights(self, w: Tensor) -> Tensor:
+        """The weights of the basis's own features in the solution `w`."""
+        return self.whitening.weights(w[1:]) if self.whitening else w[1:]

@@ -1,0 +1,137 @@
+"""Newton's method for a linear classifier, shared by the SVM, logistic fusion and calibration."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad, softplus
+
+MAX_STEPS = 60
+STEP_HALVINGS = 14
+
+
+class Loss(NamedTuple):
+    """A convex loss of the margin: its value, its negated slope and its curvature."""
+
+    value: Callable[[Tensor], Tensor]
+    pull: Callable[[Tensor], Tensor]
+    curvature: Callable[[Tensor], Tensor]
+
+
+LOGISTIC = Loss(
+    lambda margin: softplus(-margin),
+    lambda margin: torch.sigmoid(-margin),
+    lambda margin: torch.sigmoid(margin) * torch.sigmoid(-margin),
+)
+
+
+def smooth_hinge(width: float) -> Loss:
+    """The hinge with its corner rounded by a parabola over margins of 1 ± width."""
+
+    def pull(margin: Tensor) -> Tensor:
+        return (1 + width - margin).div_(2 * width).clamp_(0, 1)
+
+    return Loss(
+        lambda margin: width * pull(margin) ** 2 + (1 - width - margin).relu(),
+        pull,
+        lambda margin: ((margin - 1).abs() < width).to(margin.dtype) / (2 * width),
+    )
+
+
+def signed_rows(features: Tensor, genuine: Tensor) -> Tensor:
+    """Rows y·(1, features), whose product with (bias, weights) is the margin."""
+    return pad(features, (1, 0), value=1.0).mul_(genuine[:, None] * 2 - 1)
+
+
+def balancing_weights(genuine: Tensor) -> Tensor:
+    """Trial weights that give each class half of the total, with a mean of one."""
+    share = genuine.double().mean()
+    return 0.5 / torch.where(genuine, share, 1 - share)
+
+
+def minimise(
+    rows: Tensor,
+    cost: Tensor,
+    loss: Loss,
+    start: Tensor,
+    non_negative: bool = False,
+    tolerance: float = 1e-8,
+) -> Tensor:
+    """The w = (bias, weights) that minimises ½|weights|² + Σ cost · loss(rows @ w)."""
+    w, margin = start, rows @ start
+    ridge = pad(torch.ones_like(w[1:]), (1, 0))
+    sizes = pad(0.5 ** torch.arange(STEP_HALVINGS, -1, -1, device=w.device, dtype=w.dtype), (1, 0))
+    for _ in range(MAX_STEPS):
+        gradient = ridge * w - (cost * loss.pull(margin)) @ rows
+        curvature = cost * loss.curvature(margin)
+        curved = curvature.nonzero()[:, 0]
+        scaled = rows.index_select(0, curved).mul_(curvature[curved, None].sqrt())
+        hessian = scaled.T @ scaled
+        # Damping keeps the step finite when no row is curved or the features are enormous.
+        hessian.diagonal().mul_(1 + 1e-12).add_(ridge)
+        hessian[0, 0] += cost.mean() * 1e-3
+        step = _bounded_step(hessian, gradient, w) if non_negative else _solve(hessian, -gradient)
+        objective = (ridge * w) @ w / 2 + cost @ loss.value(margin)
+        if not -(gradient @ step) > tolerance * objective:
+            break
+        change = rows @ step
+        pulls = loss.pull(torch.addr(margin, sizes, change)) @ (cost * change)
+        size = _zero_of(sizes, (ridge * w) @ step + sizes * ((ridge * step) @ step) - pulls)
+        w, margin = w + size * step, margin + size * change
+    return w
+
+
+def _solve(matrix: Tensor, vector: Tensor) -> Tensor:
+    factor = torch.linalg.cholesky_ex(matrix).L
+    half = torch.linalg.solve_triangular(factor, vector[:, None], upper=False)
+    return torch.linalg.solve_triangular(factor.T, half, upper=True)[:, 0]
+
+
+def _zero_of(sizes: Tensor, slopes: Tensor) -> Tensor:
+    """The step size at which the rising slope of the objective reaches zero, at most 1."""
+    after = (slopes < 0).sum(0, keepdim=True).clamp(1, len(sizes) - 1)
+    share = slopes[after - 1] / (slopes[after - 1] - slopes[after])
+    return torch.lerp(sizes[after - 1], sizes[after], share.nan_to_num().clamp(0, 1))
+
+
+def _bounded_step(hessian: Tensor, gradient: Tensor, w: Tensor) -> Tensor:
+    """The Newton step that keeps the weights non-negative.
+
+    Weights at zero that the gradient pushes down stay there. The rest move towards the free
+    optimum; any that would cross zero is pinned, and the optimum of the others is found again.
+    """
+    bounded = torch.arange(len(w), device=w.device) > 0
+    pinned = bounded & (w <= 1e-10) & (gradient >= 0)
+    step = torch.zeros_like(w)
+    while True:
+        free = (~pinned).nonzero()[:, 0]
+        slope = gradient + hessian @ step
+        move = torch.zeros_like(w).index_copy_(
+            0, free, _solve(hessian[free][:, free], -slope[free])
+        )
+        room = torch.where(bounded & (move < 0), (w + step).relu() / -move, torch.inf)
+        nearest = room.min()
+        if not nearest < 1:
+            return step + move
+        step = step + nearest * move
+        pinned = pinned | (room <= nearest + 1e-9)
+
+
+def minimise_hinge(
+    rows: Tensor, cost: Tensor, start: Tensor, width: float, gap: float, non_negative: bool
+) -> tuple[Tensor, Tensor]:
+    """The SVM's (bias, weights) and its dual variables.
+
+    The hinge's corner is sharpened from `width` until rounding it costs less than the fraction
+    `gap` of the objective.
+    """
+    w = start
+    while True:
+        loss = smooth_hinge(width)
+        w = minimise(rows, cost, loss, w, non_negative, tolerance=gap / 4)
+        margin = rows @ w
+        dual, hinge = cost * loss.pull(margin), cost @ (1 - margin).relu()
+        if width < 1e-3 or not hinge - dual @ (1 - margin) > gap * (w[1:] @ w[1:] / 2 + hinge):
+            return w, dual
+        width /= 3

@@ -1,0 +1,101 @@
+"""One node of a fusion tree: normalise, fill in missing inputs, fuse."""
+
+import copy
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from fusion.errors import InputError
+from fusion.model.folds import Folds
+from fusion.model.fusers.base import Fuser
+from fusion.model.normalizers import Normalizer, spread
+from fusion.parts import Part
+from fusion.tensors import quantiles, sorted_values
+
+# A fuser that is not monotone only sees inputs between these impostor and genuine quantiles.
+TRUSTED = (0.05, 0.95)
+
+
+class Step(Part, name="step"):
+    """Fuses the named scores or earlier steps into a score called `name`.
+
+    Inputs may be globs; `*` alone is everything that no earlier step reads.
+    """
+
+    def __init__(
+        self, name: str, inputs: Sequence[str], normalizer: Normalizer, fuser: Fuser
+    ) -> None:
+        super().__init__()
+        self.name, self.inputs, self.normalizer, self.fuser = name, list(inputs), normalizer, fuser
+        self.declare(buffers="impostor_mean separation reliability bounds")
+
+    def cross_fit(self, x: Tensor, genuine: Tensor, folds: Folds, repeats: bool) -> list["Step"]:
+        """Fit, and return a copy for each fold. With `repeats`, equal rows are one trial."""
+        rows = self._training_rows(x, genuine, folds)
+        filled = torch.where(x.isnan(), x.nanmedian(0).values, x)
+        normalised = self.normalizer.fit(filled[rows], genuine[rows])(filled).detach()
+        self._learn_classes(normalised.masked_fill(x.isnan(), torch.nan), genuine)
+        if len(self.inputs) == 1:
+            return [copy.deepcopy(self) for _ in folds.training]
+        if repeats:
+            rows = rows[_first_of_equal(filled[rows], genuine[rows])]
+        self.learn(bounds=self.bounds[:0] if self.fuser.monotone else self.bounds)
+        fusers = self.fuser.cross_fit(
+            self.prepare(x[rows]).detach(), genuine[rows], folds.take(rows)
+        )
+        return [copy.deepcopy(self, {id(self.fuser): fuser}) for fuser in fusers]
+
+    def _training_rows(self, x: Tensor, genuine: Tensor, folds: Folds) -> Tensor:
+        """Complete trials if they are a fair part of each class, or else all that have a score."""
+        present = ~x.isnan()
+        sides = torch.cat([folds.training & genuine, folds.training & ~genuine])
+        complete, scored = present.all(1), present.any(1)
+        if ((sides & complete).sum(1) * 4 >= (sides & scored).sum(1).clamp(min=1)).all():
+            return complete.nonzero()[:, 0]
+        if not (sides & scored).any(1).all():
+            raise InputError(f"step {self.name}: too few people have scores for its inputs")
+        return scored.nonzero()[:, 0]
+
+    def _learn_classes(self, x: Tensor, genuine: Tensor) -> None:
+        low, high = x[~genuine].nanmean(0), x[genuine].nanmean(0)
+        noise = spread((x - torch.where(genuine[:, None], high, low)).nan_to_num())
+        separation = (high - low).clamp(min=1e-6)
+        bounds = torch.stack([
+            torch.stack([quantiles(sorted_values(c[~c.isnan()]), [level])[0] for c in x[side].T])
+            for side, level in zip((~genuine, genuine), TRUSTED, strict=True)
+        ])  # fmt: skip
+        self.learn(
+            impostor_mean=low,
+            separation=separation,
+            reliability=(separation / noise) ** 2,
+            bounds=bounds.sort(0).values,
+        )
+
+    def prepare(self, x: Tensor) -> Tensor:
+        """What the fuser sees.
+
+        A missing input is put as far between its own impostor and genuine means as the present
+        inputs lie between theirs. That keeps the trial among the training data, and monotone.
+        """
+        missing = x.isnan()
+        x = self.normalizer(x.masked_fill(missing, 0))
+        trust = self.reliability * ~missing
+        position = (x - self.impostor_mean) / self.separation
+        guess = (trust * position).sum(1, keepdim=True) / trust.sum(1, keepdim=True).clamp(
+            min=1e-300
+        )
+        x = torch.where(missing, self.impostor_mean + guess * self.separation, x)
+        return x.clamp(*self.bounds) if len(self.bounds) and len(self.inputs) > 1 else x
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(trials, inputs), NaN where missing, to (trials,), NaN where every input is."""
+        prepared = self.prepare(x)
+        fused = prepared[:, 0] if len(self.inputs) == 1 else self.fuser(prepared)
+        return fused.masked_fill(x.isnan().all(1), torch.nan)
+
+
+def _first_of_equal(x: Tensor, genuine: Tensor) -> Tensor:
+    mixer = torch.arange(2, x.shape[1] + 2, device=x.device, dtype=x.dtype).sqrt()
+    ordered, order = ((x * mixer).sum(1) + genuine).sort(stable=True)
+    return sorted_values(order[ordered.diff(prepend=ordered[:1] - 1) != 0])

@@ -1,0 +1,62 @@
+"""Tensor primitives that several layers need."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+LOG2_E = 1.4426950408889634
+
+
+def sorted_values(values: Tensor) -> Tensor:
+    """Ascending values of a vector, outside the autograd graph."""
+    values = values.detach()
+    # NumPy's SIMD sort is ten times faster than torch's CPU sort, which also builds indices.
+    return torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else values.sort().values
+
+
+def quantiles(ascending: Tensor, levels: Tensor | Sequence[float]) -> Tensor:
+    """Nearest-rank quantiles of a sorted vector of any length."""
+    levels = torch.as_tensor(levels, dtype=torch.float64, device=ascending.device)
+    return ascending[(levels * (len(ascending) - 1)).round().long()]
+
+
+def block_rows(columns: int, like: Tensor) -> int:
+    """Rows in a working block of `columns` columns: cache-sized on a CPU, large on a GPU."""
+    budget = 2**21
+    if like.is_cuda:
+        budget = torch.cuda.get_device_properties(like.device).total_memory // 64
+    return max(1, budget // (max(columns, 1) * like.element_size()))
+
+
+def permutation(count: int, seed: int, device: torch.device) -> Tensor:
+    """A seeded shuffle that is the same on every device."""
+    return torch.from_numpy(np.random.default_rng(seed).permutation(count)).to(device)
+
+
+def sample_per_class(genuine: Tensor, limit: int, seed: int) -> Tensor:
+    """Ascending row numbers of at most `limit` genuine and `limit` impostor trials."""
+    rows = [mask.nonzero()[:, 0] for mask in (genuine, ~genuine)]
+    kept = [r if len(r) <= limit else r[permutation(len(r), seed, r.device)[:limit]] for r in rows]
+    return sorted_values(torch.cat(kept))
+
+
+def owners_of(lengths: Sequence[int], device: torch.device) -> Tensor:
+    """For items of these lengths laid end to end, the item that each position belongs to."""
+    counts = torch.tensor(lengths, dtype=torch.long, device=device)
+    return torch.repeat_interleave(counts, output_size=sum(lengths))
+
+
+def group_reduce(values: Tensor, groups: Tensor, count: int, how: str = "sum") -> Tensor:
+    """The sum, mean, amin or amax of the rows of each group; zero for an empty group."""
+    result = values.new_zeros(count, *values.shape[1:])
+    shape = (-1, *[1] * (values.dim() - 1))
+    if how in ("amin", "amax"):
+        index = groups.view(shape).expand_as(values)
+        return result.scatter_reduce(0, index, values, how, include_self=False)
+    result = result.index_add(0, groups, values)
+    if how == "mean":
+        sizes = group_reduce(torch.ones_like(groups), groups, count)
+        return result / sizes.clamp(min=1).view(shape)
+    return result

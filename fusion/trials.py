@@ -1,0 +1,115 @@
+"""The table of trials that matchers write and fusion reads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import polars as pl
+import torch
+from torch import Tensor
+
+from fusion.errors import InputError
+from fusion.tensors import permutation
+
+UNLABELLED, IMPOSTOR, GENUINE, SPOOF = -1, 0, 1, 2
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Scores (trials, names), NaN where missing, with a label and optional ids for each trial.
+
+    `ids` may hold `claim`, `subject`, `probe` and side information, all as text. Chimeric trials
+    also have `<modality>.claim` and `<modality>.subject`. `accounting` counts what happened to
+    the rows on their way here.
+    """
+
+    names: list[str]
+    scores: Tensor
+    labels: Tensor
+    ids: pl.DataFrame = field(default_factory=pl.DataFrame)
+    accounting: dict[str, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.scores.shape != (len(self.labels), len(self.names)):
+            raise InputError(
+                f"scores of shape {tuple(self.scores.shape)} do not fit "
+                f"{len(self.labels)} labels and {len(self.names)} names"
+            )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def genuine(self) -> Tensor:
+        return self.labels == GENUINE
+
+    @property
+    def labelled(self) -> Tensor:
+        return self.labels.to(torch.int8) != UNLABELLED
+
+    @property
+    def chimeric_modalities(self) -> list[str]:
+        return [c.removesuffix(".claim") for c in self.ids.columns if c.endswith(".claim")]
+
+    def columns(self, names: Sequence[str]) -> Tensor:
+        """The named scores, in that order."""
+        if absent := [name for name in names if name not in self.names]:
+            raise InputError(
+                f"there is no score named {', '.join(absent)}; the trials have "
+                f"{', '.join(self.names)}"
+            )
+        if list(names) == self.names:
+            return self.scores
+        return self.scores[:, [self.names.index(name) for name in names]]
+
+    def take(self, rows: Tensor) -> "Trials":
+        """The trials that a mask or a vector of row numbers picks."""
+        if rows.dtype == torch.bool:
+            if rows.all():
+                return self
+            rows = rows.nonzero()[:, 0]
+        ids = self.ids[rows.cpu().numpy()] if self.ids.width else self.ids
+        return replace(self, scores=self.scores[rows], labels=self.labels[rows], ids=ids)
+
+    def to(self, device: torch.device | str) -> "Trials":
+        return replace(self, scores=self.scores.to(device), labels=self.labels.to(device))
+
+    @cached_property
+    def people(self) -> Tensor | None:
+        """Person numbers (trials, modalities, 2) of the claim and the subject, if there are ids.
+
+        Where only one of the two is known, it stands for both.
+        """
+        pairs = []
+        for prefix in [f"{modality}." for modality in self.chimeric_modalities] or [""]:
+            known = [prefix + c for c in ("claim", "subject") if prefix + c in self.ids.columns]
+            if not known:
+                return None
+            both = self.ids.select(a=pl.coalesce(known), b=pl.coalesce(known[::-1]))
+            pairs.append(number_names(both["a"], both["b"]))
+        return torch.stack(pairs, 1).to(self.labels.device)
+
+    @property
+    def unit(self) -> str:
+        """What folds and the bootstrap treat as independent."""
+        if self.people is None:
+            return "rows"
+        if self.chimeric_modalities:
+            return "people of " + " and ".join(self.chimeric_modalities)
+        known = [c + "s" for c in ("claim", "subject") if c in self.ids.columns]
+        return "people" if len(known) == 2 else known[0]
+
+
+def number_names(*columns: pl.Series) -> Tensor:
+    """Numbers (rows, columns) for text, by alphabetical order over all the columns."""
+    texts = [column.cast(pl.String).fill_null("") for column in columns]
+    names = pl.Enum(pl.concat([text.unique() for text in texts]).unique().sort())
+    numbers = [text.cast(names).to_physical().cast(pl.Int32) for text in texts]
+    return torch.stack([torch.from_numpy(n.to_numpy(writable=True)) for n in numbers], 1)
+
+
+def deal_people(people: Tensor, folds: int, seed: int) -> Tensor:
+    """The fold of each entry of `people`, dealing the distinct people evenly at random."""
+    present = torch.bincount(people.flatten()) > 0
+    dealt = permutation(int(present.sum()), seed, people.device) % folds
+    return dealt[present.cumsum(0) - 1][people]

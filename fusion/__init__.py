@@ -1,0 +1,38 @@
+"""Multimodal biometric verification: matchers, score fusion and evaluation on tensors."""
+
+import importlib
+from typing import Any
+
+# Imported on first use, so that `--help` does not wait for torch.
+_EXPORTS = {
+    "errors": "InputError",
+    "trials": "Trials",
+    "metrics.roc": "Roc eer",
+    "metrics.costs": "OperatingPoint",
+    "metrics.summary": "summarise",
+    "model.fusers.base": "Fuser",
+    "model.fusers.logistic": "LogisticFusion",
+    "model.fusers.svm": "KernelSVM",
+    "model.fusers.weighting": "MatcherWeighting",
+    "model.normalizers": "HistogramEqualizer ImpostorEqualizer ZScore",
+    "model.step": "Step",
+    "model.pipeline": "FusionModel",
+    "matchers.base": "Matcher",
+    "matchers.face.nmf": "NMF",
+    "matchers.spectrum.gmm": "GMM",
+    "matchers.speech": "track_pitch",
+    "data.scores.reader": "read_trials",
+    "system.system": "System Template load",
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fusion' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"fusion.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

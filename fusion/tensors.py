@@ -1,10 +1,13 @@
 """Tensor primitives that several layers need."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from fusion.errors import InputError
 
 LOG2_E = 1.4426950408889634
 
@@ -60,3 +63,15 @@ def group_reduce(values: Tensor, groups: Tensor, count: int, how: str = "sum") -
         sizes = group_reduce(torch.ones_like(groups), groups, count)
         return result / sizes.clamp(min=1).view(shape)
     return result
+
+
+def choose_device(name: str | torch.device) -> torch.device:
+    """`auto` is CUDA where there is one, or else the CPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", str(name)):
+        raise InputError(f"device must be auto, cpu, cuda or cuda:N, not '{name}'")
+    device, count = torch.device(name), torch.cuda.device_count() if name != "cpu" else 0
+    if device.type == "cuda" and (device.index or 0) >= count:
+        raise InputError(f"device={name}: PyTorch finds {count or 'no'} CUDA devices; use device=cpu")
+    return device

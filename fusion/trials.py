@@ -20,7 +20,7 @@ class Trials:
 
     `ids` may hold `claim`, `subject`, `probe` and side information, all as text. Chimeric trials
     also have `<modality>.claim` and `<modality>.subject`. `accounting` counts what happened to
-    the rows on their way here.
+    the rows on their way here, and `notes` says what else the user should know.
     """
 
     names: list[str]
@@ -28,6 +28,7 @@ class Trials:
     labels: Tensor
     ids: pl.DataFrame = field(default_factory=pl.DataFrame)
     accounting: dict[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.scores.shape != (len(self.labels), len(self.names)):

@@ -17,7 +17,7 @@ class Matcher(Part):
     modality: str
     #: The settings that `extract` depends on. Cached features are keyed on these alone.
     feature_settings: ClassVar[tuple[str, ...]] = ()
-    #: Whether `fit` may use every split's enrolment samples when there are no background subjects.
+    #: Whether `fit` needs many people, and so also takes enrolment samples where we deal the split.
     learns_from_enrolment: ClassVar[bool] = False
 
     def columns(self, name: str) -> list[str]:
@@ -27,6 +27,9 @@ class Matcher(Part):
     def extract(self, samples: Any) -> list[Tensor]:
         """Features of a `Speech` batch, or of a list of images or vectors. Uses nothing learned."""
         raise NotImplementedError
+
+    def check(self, features: Tensor) -> None:
+        """Raise an `InputError` if one sample's features do not fit what was learned."""
 
     def fit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
         """Learn from background samples. `features` may read each item from disk on access."""

@@ -27,7 +27,8 @@ def _resampler(rate: int, device: torch.device) -> nn.Module:
 
 
 def at_working_rate(waveform: Tensor, rate: int) -> Tensor:
-    waveform = waveform.float()
+    # The resampler's filter grows with the rate over its common divisor with ours.
+    waveform, rate = waveform.float(), 25 * round(rate / 25)
     if rate == SAMPLE_RATE or not waveform.shape[-1]:
         return waveform
     return _resampler(rate, waveform.device)(waveform)

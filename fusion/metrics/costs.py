@@ -4,11 +4,11 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from fusion.errors import InputError
 from fusion.metrics.roc import Roc
 from fusion.parts import Part, require_positive
+from fusion.tensors import LOG2_E
 
 DEFAULT_PRIOR = 0.01
 # ASVspoof 5's prior times cost for a miss, a zero-effort false accept and a spoof false accept.
@@ -74,14 +74,18 @@ class OperatingPoint(Part, name="operating_point"):
         return f"the least cost for a prior of {self.prior:g}, at {costs}"
 
 
+def _bits(against: Tensor) -> Tensor:
+    """log₂(1 + eˣ), several times faster than softplus."""
+    return against.abs().sigmoid_().log2_().neg_().add_(against.relu(), alpha=LOG2_E)
+
+
 def log_loss_bits(llr: Tensor, genuine: Tensor) -> Tensor:
-    return softplus(torch.where(genuine, -llr, llr)) / math.log(2)
+    return _bits(torch.where(genuine, -llr, llr).detach())
 
 
-def cllr(llr: Tensor, genuine: Tensor) -> float:
+def cllr(roc: Roc) -> float:
     """The cost of scores read as natural-log likelihood ratios: 0 is perfect, 1 says nothing."""
-    loss = log_loss_bits(llr.detach().double(), genuine)
-    return float(loss.masked_select(genuine).nanmean() + loss.masked_select(~genuine).nanmean()) / 2
+    return float(_bits(-roc.genuine).mean() + _bits(roc.impostor).mean()) / 2
 
 
 def min_a_dcf(zero_effort: Roc, spoof: Roc) -> float:

@@ -32,13 +32,19 @@ def make_folds(trials: Trials, seed: int) -> Folds:
         groups = torch.cat([deal_people(modality, GROUPS, seed) for modality in ids.unbind(1)], 1)
         if _usable(folds := _hold_out(groups, unit), genuine):
             return folds
-    order = permutation(len(trials), seed, genuine.device)
-    order = torch.cat([order[genuine[order]], order[~genuine[order]]])
-    if _usable(folds := _hold_out(order.argsort()[:, None] % GROUPS, "rows"), genuine):
+    if _usable(folds := _hold_out(deal_rows(genuine, GROUPS, seed)[:, None], "rows"), genuine):
         return folds
     return Folds(
-        torch.ones_like(genuine)[None], torch.zeros_like(order), "nothing (too few trials)"
+        torch.ones_like(genuine)[None], torch.zeros_like(genuine).long(), "nothing (too few trials)"
     )
+
+
+def deal_rows(genuine: Tensor, groups: int, seed: int) -> Tensor:
+    """A random group for each trial, with both classes spread evenly."""
+    order = permutation(len(genuine), seed, genuine.device)
+    order = torch.cat([order[genuine[order]], order[~genuine[order]]])
+    dealt = torch.arange(len(order), device=order.device) % groups
+    return torch.empty_like(order).index_copy_(0, order, dealt)
 
 
 def _hold_out(groups: Tensor, unit: str) -> Folds:

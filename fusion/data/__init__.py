@@ -1,0 +1,1 @@
+"""Files in, tables of trials and samples out."""

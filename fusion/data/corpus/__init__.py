@@ -1,0 +1,1 @@
+"""Corpora of recordings, photographs and embeddings."""

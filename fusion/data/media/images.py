@@ -1,0 +1,50 @@
+"""Photographs, upright and grey."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from fusion.errors import InputError, blaming
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".pgm", ".ppm", ".bmp", ".tif", ".tiff", ".webp")
+MAX_MEGAPIXELS = 120
+#: Larger images are reduced to about this shorter side, which is still ample for the matchers.
+WORKING_SIDE = 256
+FAULTS = (ValueError, SyntaxError)
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+def check_image(path: Path) -> None:
+    """Refuse what can be seen to be wrong without decoding."""
+    with blaming(path, *FAULTS), _open(path) as image:
+        image.verify()
+
+
+def read_image(path: Path) -> np.ndarray:
+    """Grey levels (height, width) from 0 to 1."""
+    with blaming(path, *FAULTS), _open(path) as file:
+        file.draft("L", (WORKING_SIDE, WORKING_SIDE))
+        image = ImageOps.exif_transpose(file)
+        deep = image.mode.startswith("I")
+        if image.has_transparency_data and not deep:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "gray"), image.convert("RGBA"))
+        white = 65535 if deep else 1 if image.mode == "F" else 255
+        grey = image.convert("F").reduce(max(1, min(image.size) // WORKING_SIDE))
+        return np.asarray(grey) / np.float32(white)
+
+
+def _open(path: Path) -> Image.Image:
+    too_large = InputError(f"it is larger than the limit of {MAX_MEGAPIXELS} megapixels")
+    try:
+        image = Image.open(path, formats=("JPEG", "PNG", "PPM", "BMP", "TIFF", "WEBP"))
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except UnidentifiedImageError:
+        raise InputError("it is damaged or not an image") from None
+    if image.width * image.height > MAX_MEGAPIXELS * 1e6:
+        image.close()
+        raise too_large
+    return image

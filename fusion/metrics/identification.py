@@ -1,0 +1,40 @@
+"""Closed-set identification: how highly each probe ranks its own subject."""
+
+import polars as pl
+import torch
+from torch import Tensor
+
+from fusion.tensors import group_reduce
+from fusion.trials import Trials
+
+MAX_RANK = 20
+
+
+def closed_set(trials: Trials) -> tuple[Trials, Tensor] | None:
+    """The trials of enrolled subjects' probes and each one's probe number, if every such probe was
+    tried against every claim."""
+    if not {"claim", "probe"} <= set(trials.ids.columns):
+        return None
+    claims, genuine = trials.ids["claim"].n_unique(), trials.genuine
+    if claims < 2 or len(trials) % claims or int(genuine.sum()) * claims > len(trials):
+        return None
+    names = [name for name in ("subject", "probe", "side") if name in trials.ids]
+    numbers = trials.ids.select(pl.struct(names).hash().rank("dense").cast(pl.Int64) - 1)
+    probe = torch.from_numpy(numbers.to_series().to_numpy(writable=True)).to(genuine.device)
+    own = torch.bincount(probe, genuine.double())
+    if (torch.bincount(probe) != claims).any() or own.max() != 1:
+        return None
+    enrolled = own[probe] == 1
+    return trials.take(enrolled), (own.long().cumsum(0) - 1)[probe[enrolled]]
+
+
+def cmc(scores: Tensor, genuine: Tensor, probe: Tensor) -> list[float]:
+    """The share of probes whose own subject is among the best 1, 2, ... claims.
+
+    Ties are broken at random, in expectation. A probe with no score for its subject is a miss.
+    """
+    probes = int(probe.max()) + 1
+    own = group_reduce(scores[genuine], probe[genuine], probes)[probe]
+    above, tied = (group_reduce(m.double(), probe, probes) for m in (scores > own, scores == own))
+    ranks = torch.arange(1, min(MAX_RANK, len(scores) // probes) + 1, device=scores.device)
+    return (((ranks[:, None] - above) / tied.clamp(min=1)).clamp(0, 1) * (tied > 0)).mean(1).tolist()

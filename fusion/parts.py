@@ -1,6 +1,7 @@
 """Modules that can be saved under a registered name and rebuilt without running foreign code."""
 
 import inspect
+import math
 from typing import Any, ClassVar
 
 import torch
@@ -78,14 +79,12 @@ def rebuild(description: Any) -> Any:
     return Part.registry[name](**rebuild(description["settings"]))
 
 
-def require_positive(part: str, **settings: Any) -> None:
+def require_positive(part: str, most: float = math.inf, **settings: Any) -> None:
     for name, value in settings.items():
-        if (
-            isinstance(value, bool)
-            or not isinstance(value, int | float)
-            or not 0 < value < torch.inf
-        ):
-            raise InputError(f"{part}: {name} must be a positive number, not {value!r}")
+        number = isinstance(value, int | float) and not isinstance(value, bool)
+        if not number or not 0 < value <= most or math.isinf(value):
+            limit = f" up to {most:g}" if most < math.inf else ""
+            raise InputError(f"{part}: {name} must be a positive number{limit}, not {value!r}")
 
 
 def require_count(part: str, least: int = 1, **settings: Any) -> None:

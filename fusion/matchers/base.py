@@ -32,7 +32,11 @@ class Matcher(Part):
         """Raise an `InputError` if one sample's features do not fit what was learned."""
 
     def fit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
-        """Learn from background samples. `features` may read each item from disk on access."""
+        """Learn from training samples. `features` may read each item from disk on access."""
+        return self
+
+    def fit_cohort(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
+        """Called after `fit` with the same samples, if none of their subjects is ever tested."""
         return self
 
     def enrol(self, features: Sequence[Tensor]) -> Tensor:
@@ -50,6 +54,12 @@ def by_subject(subjects: Sequence[int]) -> list[list[int]]:
     for position, subject in enumerate(subjects):
         positions.setdefault(subject, []).append(position)
     return list(positions.values())
+
+
+def spread_sample(items: list[Any], limit: int) -> list[Any]:
+    """At most `limit` items, evenly spaced."""
+    count = min(len(items), limit)
+    return [items[i * len(items) // count] for i in range(count)]
 
 
 def split_by_owner(rows: Tensor, owners: Tensor, count: int) -> list[Tensor]:

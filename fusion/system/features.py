@@ -44,7 +44,7 @@ class FeatureStore:
         self._recipes = {
             name: digest(
                 code_version(matcher),
-                matcher.registered_name,
+                type(matcher).extract.__qualname__,
                 [getattr(matcher, setting) for setting in matcher.feature_settings],
             )
             for name, matcher in matchers.items()

@@ -69,7 +69,10 @@ class Matching:
         with blaming(self.corpus.root):
             if not usable:
                 raise InputError(f"none of the training samples of {name} is usable")
-            return matcher.fit(Streamed(features, usable), [numbers[s.subject] for s in usable])
+            training = Streamed(features, usable), [numbers[s.subject] for s in usable]
+            matcher.fit(*training)
+        background = all(sample.split == BACKGROUND for sample in usable)
+        return matcher.fit_cohort(*training) if background else matcher
 
     def score(self, protocols: Mapping[str, Protocol], cached: bool = True) -> dict[str, Trials]:
         """The trials of each population that has a matcher. Uncached scores carry gradients."""

@@ -7,7 +7,7 @@ from fusion.tensors import group_reduce
 
 
 def fisher_projection(x: Tensor, subjects: Tensor, shrinkage: float) -> Tensor:
-    """Directions (values, at most subjects − 1) that best tell subjects apart, whitened within them.
+    """Directions (values, values), whitened within subjects, the most telling first.
 
     The within-subject covariance is shrunk by the share `shrinkage` towards a multiple of the
     identity, since a few images a subject cannot estimate it.
@@ -22,4 +22,4 @@ def fisher_projection(x: Tensor, subjects: Tensor, shrinkage: float) -> Tensor:
     values, vectors = torch.linalg.eigh(within)
     whiten = vectors / values.sqrt()
     between = means @ whiten
-    return whiten @ torch.linalg.eigh(between.T @ between).eigenvectors.flip(1)[:, : len(names) - 1]
+    return whiten @ torch.linalg.eigh(between.T @ between).eigenvectors.flip(1)

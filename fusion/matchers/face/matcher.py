@@ -9,45 +9,70 @@ from fusion.errors import InputError
 from fusion.matchers.base import Matcher
 from fusion.matchers.face.fisher import fisher_projection
 from fusion.matchers.face.nmf import NMF
+from fusion.matchers.face.views import edge_maps, misaligned
 from fusion.parts import require_count, require_positive
 
 
 class FaceMatcher(Matcher, name="face"):
-    """NMF parts, a Fisher projection, and the cosine to the mean of the enrolment images."""
+    """NMF parts, a Fisher projection, and the cosine to the mean of the enrolment images.
+
+    Args:
+        edges: Factorise maps of the edges, which lighting changes less than the pixels.
+        augment: Also train on slightly misaligned copies.
+        all_directions: Keep the directions in which the training subjects do not differ, since
+            people enrolled later do.
+    """
 
     modality = "face"
     feature_settings = ("width", "height")
     learns_from_enrolment = True
 
-    def __init__(self, nmf: NMF, width: int = 46, height: int = 56, shrinkage: float = 0.3) -> None:
+    def __init__(
+        self,
+        nmf: NMF,
+        width: int = 46,
+        height: int = 56,
+        shrinkage: float = 0.3,
+        edges: bool = False,
+        augment: bool = False,
+        all_directions: bool = False,
+    ) -> None:
         super().__init__()
         require_count("face", width=width, height=height)
-        require_positive("face", shrinkage=shrinkage, **{"1 − shrinkage": 1.0 + 1e-9 - shrinkage})
+        require_positive("face", most=1, shrinkage=shrinkage)
         self.nmf, self.width, self.height, self.shrinkage = nmf, width, height, shrinkage
+        self.edges, self.augment, self.all_directions = edges, augment, all_directions
         self.declare(parameters="projection", buffers="mean_face")
 
     def extract(self, samples: Sequence[Tensor]) -> list[Tensor]:
         """Grey images (height, width) from 0 to 1, as one row of pixels each; a blank has none."""
         size = (self.height, self.width)
-        resized = [
-            interpolate(s[None, None], size, mode="bilinear", antialias=True) for s in samples
-        ]
-        pixels = torch.cat(resized).flatten(1)
+        resized = [interpolate(s[None, None], size, mode="bilinear", antialias=True) for s in samples]
+        pixels = torch.cat(resized).flatten(1).clamp(min=0)
         visible = pixels.std(1) > 1e-4
         return list(pixels[visible].split(visible.long().tolist()))
 
+    def _faces(self, features: Sequence[Tensor]) -> Tensor:
+        return torch.cat(list(features)).view(-1, self.height, self.width)
+
+    def _vectors(self, faces: Tensor) -> Tensor:
+        return edge_maps(faces) if self.edges else faces.flatten(1)
+
     def fit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
-        if len(set(subjects)) < 3:
+        if (count := len(set(subjects))) < 3:
             raise InputError("the face matcher needs training images of at least 3 subjects")
-        images = torch.cat(list(features))
-        to_codes = self.nmf.fit(images).pseudo_inverse()
-        people = torch.tensor(subjects, device=images.device)
-        fisher = fisher_projection((images @ to_codes).double(), people, self.shrinkage)
-        self.learn(projection=to_codes @ fisher.to(images), mean_face=images.mean(0))
+        faces = self._faces(features)
+        views = [faces, *misaligned(faces)] if self.augment else [faces]
+        vectors = torch.cat([self._vectors(view) for view in views])
+        to_codes = self.nmf.fit(vectors).pseudo_inverse()
+        people = torch.tensor(subjects, device=faces.device).repeat(len(views))
+        fisher = fisher_projection((vectors @ to_codes).double(), people, self.shrinkage)
+        fisher = fisher if self.all_directions else fisher[:, : count - 1]
+        self.learn(projection=to_codes @ fisher.to(faces), mean_face=vectors.mean(0))
         return self
 
     def embed(self, features: Sequence[Tensor]) -> Tensor:
-        return (torch.cat(list(features)) - self.mean_face) @ self.projection
+        return (self._vectors(self._faces(features)) - self.mean_face) @ self.projection
 
     def enrol(self, features: Sequence[Tensor]) -> Tensor:
         return normalize(self.embed(features).mean(0), dim=0)

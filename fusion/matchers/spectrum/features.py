@@ -41,7 +41,7 @@ def deltas(values: Tensor) -> Tensor:
 
 
 def spectral_features(
-    speech: Speech, bands: int, range_db: float, remove_mean: bool
+    speech: Speech, bands: int, range_db: float
 ) -> list[Tensor]:
     """Each recording's features (frames, 3 × bands), for frames within `range_db` of its loudest."""
     energies = mel_energies(speech, bands)
@@ -56,6 +56,5 @@ def spectral_features(
     velocity = deltas(static.mul_(inside)).mul_(inside)
     features = torch.cat([static, velocity, deltas(velocity)], 1).index_select(0, kept)
     owner = speech.owner[kept]
-    if remove_mean:
-        features -= group_reduce(features, owner, speech.count, "mean").index_select(0, owner)
+    features -= group_reduce(features, owner, speech.count, "mean").index_select(0, owner)
     return split_by_owner(features, owner, speech.count)

@@ -1,6 +1,8 @@
 """A diagonal Gaussian mixture, trained by EM."""
 
 import math
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, Self
 
 import torch
@@ -9,11 +11,12 @@ from torch.nn.functional import pad
 
 from fusion.errors import InputError
 from fusion.parts import Part, require_count
-from fusion.tensors import LOG2_E, block_rows, group_reduce, permutation
+from fusion.tensors import LOG2_E, block_rows, group_reduce, owners_of, permutation
 
 VARIANCE_FLOOR = 1e-3  # Of the narrower of each dimension's overall and within-cluster variances.
 LLOYD_STEPS = 10
 SEED_FRAMES = 20_000
+PIECE_FRAMES = 128
 
 
 def moments(frames: Tensor) -> Tensor:
@@ -111,12 +114,26 @@ class GMM(Part, name="gmm"):
             [constant, means * precision, -precision.expand_as(means) / 2], -1
         )
 
-    def posteriors(self, frames: Tensor) -> Tensor:
-        """Each component's share (frames, components) of each frame."""
-        joint, total, _ = normalise_(
-            self.coefficients(self.means) @ moments(frames - self.centre).T, 0
-        )
-        return (joint / total).T
+    def statistics(self, recordings: Sequence[Tensor]) -> Tensor:
+        """(recordings, components, 1 + values): each component's share of a recording's frames,
+        and the sum of their offsets from its mean."""
+        frames = torch.cat(list(recordings)).to(self.means) - self.centre
+        lengths, coefficients = [len(own) for own in recordings], self.coefficients(self.means)
+        # Pieces of equal length make one batched product, however long the recordings are.
+        pieces = [-(-length // PIECE_FRAMES) for length in lengths]
+        starts = frames.new_tensor([0, *accumulate(pieces)], dtype=torch.long) * PIECE_FRAMES
+        moved = starts - starts.new_tensor([0, *accumulate(lengths)])
+        place = torch.arange(len(frames), device=frames.device) + moved[owners_of(lengths, frames.device)]
+        padded = frames.new_zeros(sum(pieces) * PIECE_FRAMES, 1 + frames.shape[1])
+        padded = padded.index_copy_(0, place, pad(frames, (1, 0), value=1.0))
+        sums = []
+        rows = block_rows(PIECE_FRAMES * self.components, frames)
+        for block in padded.view(-1, PIECE_FRAMES, padded.shape[1]).split(rows):
+            terms = torch.cat([block, block[..., 1:].square()], 2)
+            joint, total, _ = normalise_(terms @ coefficients.T, 2)
+            sums.append(joint.mT @ (block / total))
+        found = group_reduce(torch.cat(sums), owners_of(pieces, frames.device), len(lengths))
+        return found - found[..., :1] * pad(self.means - self.centre, (1, 0))
 
     def log_likelihoods(self, frames: Tensor, means: Tensor) -> Tensor:
         """(models, frames), under mixtures that differ from this one in means (models, ...)."""

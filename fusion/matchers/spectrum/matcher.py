@@ -1,22 +1,50 @@
+"""The two GMM-UBM matchers."""
+
 from collections.abc import Sequence
 from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
-from fusion.matchers.base import Matcher
+from fusion.matchers.base import Matcher, by_subject, spread_sample
+from fusion.matchers.cohort import CohortMatcher
 from fusion.matchers.spectrum.features import spectral_features
 from fusion.matchers.spectrum.gmm import GMM
 from fusion.matchers.speech import Speech
 from fusion.parts import require_count, require_positive
 from fusion.tensors import group_reduce, owners_of, permutation
 
+MAX_NUISANCE_SUBJECTS, MAX_NUISANCE_SAMPLES = 64, 256
 
-class SpectralMatcher(Matcher, name="spectral"):
-    """GMM-UBM: MAP-adapted means, scored by the mean frame log-likelihood ratio."""
+
+class Spectrum(Matcher):
+    """Frequency-filtered features under a universal background model."""
 
     modality = "voice"
-    feature_settings = ("bands", "range_db", "remove_mean")
+    feature_settings = ("bands", "range_db")
+
+    def configure(self, ubm: GMM, relevance: float, bands: int, range_db: float, max_frames: int) -> None:
+        require_positive("spectral", relevance=relevance, range_db=range_db)
+        require_count("spectral", bands=bands, max_frames=max_frames)
+        self.ubm, self.relevance, self.max_frames = ubm, relevance, max_frames
+        self.bands, self.range_db = bands, range_db
+
+    def extract(self, samples: Speech) -> list[Tensor]:
+        return spectral_features(samples, self.bands, self.range_db)
+
+    def fit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
+        share = -(-self.max_frames // len(features))
+        self.ubm.fit(torch.cat([f[permutation(len(f), 0, f.device)[:share]] for f in features]))
+        return self
+
+    def offsets(self, statistics: Tensor) -> Tensor:
+        """How far MAP adaptation moves each mean, from `GMM.statistics`."""
+        return statistics[..., 1:] / (statistics[..., :1] + self.relevance)
+
+
+class LikelihoodMatcher(Spectrum, name="spectral"):
+    """MAP-adapted means, scored by the mean frame log-likelihood ratio."""
 
     def __init__(
         self,
@@ -24,32 +52,13 @@ class SpectralMatcher(Matcher, name="spectral"):
         relevance: float = 16.0,
         bands: int = 20,
         range_db: float = 30.0,
-        remove_mean: bool = True,
         max_frames: int = 500_000,
     ) -> None:
         super().__init__()
-        require_positive("spectral", relevance=relevance, range_db=range_db)
-        require_count("spectral", bands=bands, max_frames=max_frames)
-        self.ubm, self.relevance, self.max_frames = ubm, relevance, max_frames
-        self.bands, self.range_db, self.remove_mean = bands, range_db, remove_mean
-
-    def extract(self, samples: Speech) -> list[Tensor]:
-        return spectral_features(samples, self.bands, self.range_db, self.remove_mean)
-
-    def fit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
-        share = -(-self.max_frames // len(features))
-        self.ubm.fit(torch.cat([f[permutation(len(f), 0, f.device)[:share]] for f in features]))
-        return self
+        self.configure(ubm, relevance, bands, range_db, max_frames)
 
     def enrol(self, features: Sequence[Tensor]) -> Tensor:
-        counts, sums = self.relevance, self.relevance * self.ubm.means
-        for frames in features:
-            posteriors = self.ubm.posteriors(frames)
-            counts, sums = (
-                counts + posteriors.sum(0)[:, None],
-                sums + posteriors.T @ frames.to(sums),
-            )
-        return sums / counts
+        return self.ubm.means + self.offsets(self.ubm.statistics(features).sum(0))
 
     def forward(self, probes: Sequence[Tensor], templates: Sequence[Tensor]) -> Tensor:
         frames = torch.cat(list(probes)).to(self.ubm.means)
@@ -57,3 +66,58 @@ class SpectralMatcher(Matcher, name="spectral"):
         owners = owners_of([len(probe) for probe in probes], frames.device)
         ratios = (likelihoods[1:] - likelihoods[0]).T.contiguous()
         return group_reduce(ratios, owners, len(probes), "mean")[..., None]
+
+
+class SupervectorMatcher(Spectrum, CohortMatcher, name="supervector"):
+    """The cosine between the MAP offsets of probe and claim, scaled as in the KL divergence.
+
+    With `compensate`, directions in which one training speaker's recordings differ are damped.
+    """
+
+    def __init__(
+        self,
+        ubm: GMM,
+        relevance: float = 8.0,
+        bands: int = 20,
+        range_db: float = 30.0,
+        max_frames: int = 500_000,
+        compensate: bool = True,
+        cohort: bool = True,
+    ) -> None:
+        super().__init__(cohort)
+        self.configure(ubm, relevance, bands, range_db, max_frames)
+        self.compensate = compensate
+        self.declare(buffers="nuisance")
+
+    def fit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
+        super().fit(features, subjects)
+        self.learn(nuisance=self.ubm.means.new_zeros(0, self.ubm.means.numel()))
+        people = [own for own in by_subject(subjects) if len(own) > 1 and self.compensate]
+        people, residuals = spread_sample(people, MAX_NUISANCE_SUBJECTS), []
+        for own in people:
+            chosen = spread_sample(own, MAX_NUISANCE_SAMPLES // len(people))
+            vectors = self._supervectors(self.ubm.statistics([features[i] for i in chosen]))
+            residuals.append(vectors - vectors.mean(0))
+        if residuals:
+            within = torch.cat(residuals).double()
+            power, mixes = torch.linalg.eigh(within @ within.T)
+            # The weakest quarter of the directions is taken for noise, and left alone.
+            noise = power[len(people) :].quantile(0.25).clamp(min=1e-12)
+            strong = power > noise
+            scale = ((1 - noise / power[strong]) / power[strong]).sqrt()
+            self.learn(nuisance=((mixes[:, strong] * scale).T @ within).to(self.ubm.means))
+        return self
+
+    def _supervectors(self, statistics: Tensor) -> Tensor:
+        scale = (self.ubm.weights[:, None] / self.ubm.variances).sqrt()
+        vectors = (self.offsets(statistics) * scale).flatten(1)
+        return vectors - vectors @ self.nuisance.T @ self.nuisance
+
+    def summarise(self, features: Sequence[Tensor]) -> Tensor:
+        return normalize(self._supervectors(self.ubm.statistics(features)))
+
+    def enrol(self, features: Sequence[Tensor]) -> Tensor:
+        return normalize(self._supervectors(self.ubm.statistics(features).sum(0, keepdim=True)))[0]
+
+    def compare(self, probes: Tensor, templates: Tensor) -> Tensor:
+        return (probes @ templates.T)[..., None]

@@ -52,13 +52,16 @@ class Trials:
     def chimeric_modalities(self) -> list[str]:
         return [c.removesuffix(".claim") for c in self.ids.columns if c.endswith(".claim")]
 
-    def columns(self, names: Sequence[str]) -> Tensor:
-        """The named scores, in that order."""
+    def require(self, names: Sequence[str]) -> None:
         if absent := [name for name in names if name not in self.names]:
             raise InputError(
                 f"there is no score named {', '.join(absent)}; the trials have "
                 f"{', '.join(self.names)}"
             )
+
+    def columns(self, names: Sequence[str]) -> Tensor:
+        """The named scores, in that order."""
+        self.require(names)
         if list(names) == self.names:
             return self.scores
         return self.scores[:, [self.names.index(name) for name in names]]

@@ -20,7 +20,9 @@ PartT = TypeVar("PartT", bound=Part)
 
 @cache
 def _package_code() -> str:
-    return digest([file.read_text("utf-8") for file in sorted(Path(__file__).parents[1].rglob("*.py"))])
+    return digest(
+        [file.read_text("utf-8") for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    )
 
 
 @cache
@@ -76,7 +78,7 @@ class Cache:
                 self.write(kind, key, value := compute())
         return value
 
-    def part(self, part: PartT, data: Any, fit: Callable[[], PartT], device: torch.device) -> PartT:
+    def part(self, part: Part, data: Any, fit: Callable[[], PartT], device: torch.device) -> PartT:
         """The result of `fit`, which depends on the settings of `part` and on `data`."""
         key = digest(code_version(part), part, data, device.type)
         path = self.path("fitted", key)

@@ -108,5 +108,7 @@ def load_part(path: Path) -> Any:
         if not isinstance(content, dict) or "part" not in content:
             raise InputError("it is not a model")
         part = rebuild(content["part"])
-        part.load_state_dict(tensors | {name: tensors[of] for name, of in content["copies"].items()})
+        part.load_state_dict(
+            tensors | {name: tensors[of] for name, of in content["copies"].items()}
+        )
     return part

@@ -1,6 +1,8 @@
 """The operating point, and measures that weigh errors by their cost."""
 
 import math
+from collections.abc import Mapping
+from contextlib import suppress
 
 import torch
 from torch import Tensor
@@ -64,6 +66,14 @@ class OperatingPoint(Part, name="operating_point"):
         if calibrated:
             return self.bayes_threshold
         return float(dev.genuine[self.dcf(*dev.rates(dev.genuine)).argmin()])
+
+    def thresholds(self, systems: Mapping[str, Tensor], genuine: Tensor) -> dict[str, float]:
+        """For uncalibrated dev scores. A system that lacks a whole class gets none."""
+        found = {}
+        for name, scores in systems.items():
+            with suppress(InputError):
+                found[name] = self.threshold(Roc(scores, genuine), calibrated=False)
+        return found
 
     def __str__(self) -> str:
         if self.far is not None:

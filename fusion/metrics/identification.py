@@ -10,9 +10,11 @@ from fusion.trials import Trials
 MAX_RANK = 20
 
 
-def closed_set(trials: Trials) -> tuple[Trials, Tensor] | None:
-    """The trials of enrolled subjects' probes and each one's probe number, if every such probe was
-    tried against every claim."""
+def closed_set(trials: Trials) -> tuple[Tensor, Tensor] | None:
+    """Which trials are of enrolled subjects' probes, and each one's probe number.
+
+    It is None unless every probe was tried against every claim.
+    """
     if not {"claim", "probe"} <= set(trials.ids.columns):
         return None
     claims, genuine = trials.ids["claim"].n_unique(), trials.genuine
@@ -25,7 +27,7 @@ def closed_set(trials: Trials) -> tuple[Trials, Tensor] | None:
     if (torch.bincount(probe) != claims).any() or own.max() != 1:
         return None
     enrolled = own[probe] == 1
-    return trials.take(enrolled), (own.long().cumsum(0) - 1)[probe[enrolled]]
+    return enrolled, (own.long().cumsum(0) - 1)[probe[enrolled]]
 
 
 def cmc(scores: Tensor, genuine: Tensor, probe: Tensor) -> list[float]:
@@ -37,4 +39,6 @@ def cmc(scores: Tensor, genuine: Tensor, probe: Tensor) -> list[float]:
     own = group_reduce(scores[genuine], probe[genuine], probes)[probe]
     above, tied = (group_reduce(m.double(), probe, probes) for m in (scores > own, scores == own))
     ranks = torch.arange(1, min(MAX_RANK, len(scores) // probes) + 1, device=scores.device)
-    return (((ranks[:, None] - above) / tied.clamp(min=1)).clamp(0, 1) * (tied > 0)).mean(1).tolist()
+    return (
+        (((ranks[:, None] - above) / tied.clamp(min=1)).clamp(0, 1) * (tied > 0)).mean(1).tolist()
+    )

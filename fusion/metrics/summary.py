@@ -35,6 +35,13 @@ class Summary:
         change = self.measures[first][measure] - self.measures[second][measure]
         return {"difference": change, "interval": interval(a - b, -torch.inf)}
 
+    def compare(self, reference: str) -> None:
+        """Record by how much each other system's EER exceeds that of `reference`."""
+        for name in self.replicates.keys() - {reference}:
+            self.measures[name]["eer_versus"] = {"system": reference} | self.difference(
+                name, reference
+            )
+
 
 def summarise(
     trials: Trials,
@@ -95,7 +102,13 @@ def decision_measures(accept: Tensor, genuine: Tensor) -> Measures:
     impostors, clients = int((~genuine).sum()), int(genuine.sum())
     far, frr = accepts / impostors if impostors else None, rejects / clients if clients else None
     hter = None if far is None or frr is None else (far + frr) / 2
-    return {"far": far, "frr": frr, "hter": hter, "false_accepts": accepts, "false_rejects": rejects}
+    return {
+        "far": far,
+        "frr": frr,
+        "hter": hter,
+        "false_accepts": accepts,
+        "false_rejects": rejects,
+    }
 
 
 def _against_spoofs(scores: Tensor, labels: Tensor) -> Measures:
@@ -108,7 +121,10 @@ def _against_spoofs(scores: Tensor, labels: Tensor) -> Measures:
 
 
 def _add_intervals(
-    summary: Summary, bootstrap: Bootstrap, systems: Mapping[str, Tensor], accepts: Mapping[str, Tensor]
+    summary: Summary,
+    bootstrap: Bootstrap,
+    systems: Mapping[str, Tensor],
+    accepts: Mapping[str, Tensor],
 ) -> None:
     summary.unit = bootstrap.unit
     scores = [systems[name][bootstrap.rows] for name in summary.measures]
@@ -122,7 +138,9 @@ def _add_intervals(
         if name in accepted:
             far, frr = accepted[name][0], 1 - accepted[name][1]
             drawn |= {"far": far, "frr": frr, "hter": (far + frr) / 2}
-        kept = {key: centred(measures[key], drawn[key]) for key in drawn if measures[key] is not None}
+        kept = {
+            key: centred(measures[key], drawn[key]) for key in drawn if measures[key] is not None
+        }
         summary.replicates[name] = kept
         for key, replicates in kept.items():
             low, high = interval(replicates, highest=torch.inf if key == "cllr" else 1)

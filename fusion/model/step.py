@@ -1,10 +1,11 @@
 """One node of a fusion tree: normalise, fill in missing inputs, fuse."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fusion.errors import InputError
 from fusion.model.folds import Folds
@@ -30,21 +31,21 @@ class Step(Part, name="step"):
         self.name, self.inputs, self.normalizer, self.fuser = name, list(inputs), normalizer, fuser
         self.declare(buffers="impostor_mean separation reliability bounds")
 
-    def cross_fit(self, x: Tensor, genuine: Tensor, folds: Folds, repeats: bool) -> list["Step"]:
-        """Fit, and return a copy for each fold. With `repeats`, equal rows are one trial."""
+    def cross_fit(self, x: Tensor, genuine: Tensor, folds: Folds, repeats: bool) -> "FittedStep":
+        """With `repeats`, equal rows are one trial."""
         rows = self._training_rows(x, genuine, folds)
         filled = torch.where(x.isnan(), x.nanmedian(0).values, x)
         normalised = self.normalizer.fit(filled[rows], genuine[rows])(filled).detach()
         self._learn_classes(normalised.masked_fill(x.isnan(), torch.nan), genuine)
         if len(self.inputs) == 1:
-            return [copy.deepcopy(self) for _ in folds.training]
+            return FittedStep(self, [copy.deepcopy(self) for _ in folds.training])
         if repeats:
             rows = rows[_first_of_equal(filled[rows], genuine[rows])]
         self.learn(bounds=self.bounds[:0] if self.fuser.monotone else self.bounds)
         fusers = self.fuser.cross_fit(
             self.prepare(x[rows]).detach(), genuine[rows], folds.take(rows)
         )
-        return [copy.deepcopy(self, {id(self.fuser): fuser}) for fuser in fusers]
+        return FittedStep(self, [copy.deepcopy(self, {id(self.fuser): own}) for own in fusers])
 
     def _training_rows(self, x: Tensor, genuine: Tensor, folds: Folds) -> Tensor:
         """Complete trials if they are a fair part of each class, or else all that have a score."""
@@ -93,6 +94,18 @@ class Step(Part, name="step"):
         prepared = self.prepare(x)
         fused = prepared[:, 0] if len(self.inputs) == 1 else self.fuser(prepared)
         return fused.masked_fill(x.isnan().all(1), torch.nan)
+
+
+class FittedStep(Part, name="fitted_step"):
+    """A step fitted on all the trials, and its twin for each fold."""
+
+    def __init__(self, step: Step, twins: Sequence[Step]) -> None:
+        super().__init__()
+        self.step, self.twins = step, nn.ModuleList(twins)
+
+
+#: Given a step, its data and a function that fits it: that function's result, perhaps a stored one.
+Remember = Callable[[Step, Any, Callable[[], FittedStep]], FittedStep]
 
 
 def _first_of_equal(x: Tensor, genuine: Tensor) -> Tensor:

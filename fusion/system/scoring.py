@@ -31,7 +31,9 @@ def score_protocol(
         for evidence in progress(protocol.enrolment.values(), f"Enrolling {name}")
     ]
     own = [probe.get(matcher.modality, []) for probe in protocol.probes]
-    numbers = {sample: i for i, sample in enumerate(dict.fromkeys(s for probe in own for s in probe))}
+    numbers = {
+        sample: i for i, sample in enumerate(dict.fromkeys(s for probe in own for s in probe))
+    }
     slots = np.full((max([1, *map(len, own)]), len(own)), -1)
     for column, samples in zip(slots.T, own, strict=True):
         column[: len(samples)] = [numbers[sample] for sample in samples]
@@ -54,7 +56,11 @@ def score_protocol(
 
 
 def _batches(
-    name: str, samples: list[Sample], sample_of: np.ndarray, claim_of: np.ndarray, features: Features
+    name: str,
+    samples: list[Sample],
+    sample_of: np.ndarray,
+    claim_of: np.ndarray,
+    features: Features,
 ) -> Iterator[tuple[list[Tensor], list[np.ndarray]]]:
     """Probes' features with the positions of their trials, those with like claims together."""
     ends = np.searchsorted(sample_of, np.arange(len(samples) + 1))

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from fusion.data.corpus.manifest import channel_number
 from fusion.data.corpus.sample import Sample
+from fusion.data.run_folder import BEST, MODEL_FILE
 from fusion.data.storage import digest, load_part, load_tensors, save_part, save_tensors
 from fusion.errors import InputError, blaming
 from fusion.matchers.base import Matcher
@@ -21,8 +22,6 @@ from fusion.system.features import extract
 from fusion.system.scoring import enrol
 from fusion.tensors import choose_device
 from fusion.trials import Trials
-
-MODEL_FILE = "model.safetensors"
 
 File = str | PathLike[str]
 Files = File | Sequence[File]
@@ -113,11 +112,15 @@ class System(Part, name="system"):
     def _weights(self, name: str) -> str:
         return digest(sorted(self.matchers[name].state_dict().items()))
 
-    def _features(self, files: Mapping[str, Any], channel: int | str | None) -> dict[str, list[Tensor]]:
+    def _features(
+        self, files: Mapping[str, Any], channel: int | str | None
+    ) -> dict[str, list[Tensor]]:
         known = sorted({matcher.modality for matcher in self.matchers.values()})
         if not known:
             raise InputError("this model was trained on score files, so it has no matchers")
-        listed = {m: [f] if isinstance(f, str | PathLike) else list(f or ()) for m, f in files.items()}
+        listed = {
+            m: [f] if isinstance(f, str | PathLike) else list(f or ()) for m, f in files.items()
+        }
         if not any(listed.values()) or set(files) - set(known):
             raise InputError(f"give files as {', '.join(f'{modality}=' for modality in known)}")
         side, features = channel_number("" if channel is None else str(channel)), {}
@@ -134,7 +137,9 @@ class System(Part, name="system"):
 
 
 def model_path(run: File) -> Path:
+    """The model file of a run's folder, or of a sweep's winner."""
     path = Path(run).expanduser()
+    path = path / BEST if (path / BEST).is_dir() and not (path / MODEL_FILE).exists() else path
     return path / MODEL_FILE if path.is_dir() else path
 
 

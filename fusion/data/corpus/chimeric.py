@@ -32,7 +32,9 @@ def pair_trials(parts: Mapping[str, Trials], count: int, seed: int, in_folds: bo
     for label, size in ((True, wanted), (False, count - wanted)):
         pools = {name: np.flatnonzero(mask == label) for name, mask in genuine.items()}
         drawn = _cycle(pools[first], size, random)
-        for stratum, number in zip(*np.unique(strata[first][drawn], return_counts=True), strict=True):
+        for stratum, number in zip(
+            *np.unique(strata[first][drawn], return_counts=True), strict=True
+        ):
             for name, pool in pools.items():
                 within = pool[strata[name][pool] == stratum]
                 rows[name].append(_cycle(within if len(within) else pool, number, random))
@@ -68,7 +70,9 @@ def gallery(parts: Mapping[str, Trials], seed: int) -> Trials | None:
     size = min(len(people) for _, people in grids.values())
     rows: dict[str, list[np.ndarray]] = {name: [] for name in parts}
     for person in range(size):
-        probes = {name: np.flatnonzero(own[:, people[person]]) for name, (own, people) in grids.items()}
+        probes = {
+            name: np.flatnonzero(own[:, people[person]]) for name, (own, people) in grids.items()
+        }
         for name, (own, people) in grids.items():
             chosen = _cycle(probes[name], max(map(len, probes.values())), random)
             rows[name].append((chosen[:, None] * own.shape[1] + people[:size]).ravel())

@@ -22,8 +22,13 @@ def write_librispeech_orl(
     root: Path, downloads: Path, voices: Mapping[str, str | None], faces: Mapping[str, str | None]
 ) -> None:
     """`voices` and `faces` map each archive's URL to its SHA-256, where one is published."""
-    archives = {url: _fetch(url, checksum, downloads) for url, checksum in {**voices, **faces}.items()}
-    rows = [*_voices(root, [archives[url] for url in voices]), *_faces(root, [archives[u] for u in faces])]
+    archives = {
+        url: _fetch(url, checksum, downloads) for url, checksum in {**voices, **faces}.items()
+    }
+    rows = [
+        *_voices(root, [archives[url] for url in voices]),
+        *_faces(root, [archives[u] for u in faces]),
+    ]
     lines = ["path,subject,modality,split,role,session", *map(",".join, rows)]
     (root / "samples.csv").write_text("\n".join(lines) + "\n")
 
@@ -33,7 +38,9 @@ def _fetch(url: str, checksum: str | None, downloads: Path) -> Path:
 
     pooch.get_logger().setLevel("WARNING")
     with blaming(url, ValueError):
-        return Path(pooch.retrieve(url, checksum, url.rsplit("/", 1)[-1], downloads, progressbar=True))
+        return Path(
+            pooch.retrieve(url, checksum, url.rsplit("/", 1)[-1], downloads, progressbar=True)
+        )
 
 
 def _voices(root: Path, archives: list[Path]) -> Iterator[tuple[str, ...]]:
@@ -53,11 +60,17 @@ def _voices(root: Path, archives: list[Path]) -> Iterator[tuple[str, ...]]:
     for rank, speaker in enumerate(order):
         split = BACKGROUND if rank < len(order) // 4 else (DEV, EVAL)[rank % 2]
         (root / "voice" / speaker).mkdir(parents=True)
-        room = {"": VOICE_PROBES} if split == BACKGROUND else {ENROL: VOICE_ENROLMENTS, PROBE: VOICE_PROBES}
+        room = (
+            {"": VOICE_PROBES}
+            if split == BACKGROUND
+            else {ENROL: VOICE_ENROLMENTS, PROBE: VOICE_PROBES}
+        )
         chapters = speakers[speaker][::-1]
         for place, chapter in enumerate(chapters):
             roles = list(room) if len(chapters) == 1 else [list(room)[min(place, len(room) - 1)]]
-            for number, (samples, rate) in enumerate(_recordings([utterances[key] for key in chapter])):
+            for number, (samples, rate) in enumerate(
+                _recordings([utterances[key] for key in chapter])
+            ):
                 role = next((role for role in roles if room[role]), None)
                 if role is None:
                     break

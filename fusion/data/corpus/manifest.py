@@ -7,7 +7,17 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from fusion.data.corpus.sample import BACKGROUND, DEV, ENROL, EVAL, FACE, PROBE, VOICE, Sample, kind_of
+from fusion.data.corpus.sample import (
+    BACKGROUND,
+    DEV,
+    ENROL,
+    EVAL,
+    FACE,
+    PROBE,
+    VOICE,
+    Sample,
+    kind_of,
+)
 from fusion.data.dialect import plain_name
 from fusion.data.table import LINE, SPREADSHEETS, Table, as_text
 from fusion.errors import InputError, blaming
@@ -47,6 +57,14 @@ class Folder:
     def table(self, stem: str) -> Path | None:
         found = [p for s in (".csv", ".tsv", *SPREADSHEETS) if (p := self.find(stem + s))]
         return found[0] if found else None
+
+    def corpus_files(self) -> list[Path]:
+        """The files that reading it as a corpus may use."""
+        tables = [self.table("samples"), self.table("trials")]
+        transcripts = (".ctm", ".textgrid", ".text")
+        return [
+            p for p in self.walk() if kind_of(p) or p in tables or p.suffix.lower() in transcripts
+        ]
 
     def walk(self) -> Iterator[Path]:
         """Every file but hidden ones, in a fixed order."""
@@ -91,7 +109,9 @@ def _listed_sample(folder: Folder, row: dict[str, str]) -> Sample:
     for column in row.keys() & SPELLINGS.keys():
         row[column] = _standard(column, row[column])
         if column != "modality" and row[column] not in ("", *SPELLINGS[column]):
-            raise InputError(f"the {column} '{row[column]}' is not {' or '.join(SPELLINGS[column])}")
+            raise InputError(
+                f"the {column} '{row[column]}' is not {' or '.join(SPELLINGS[column])}"
+            )
     name = str(PurePosixPath(row.pop("path").replace("\\", "/")))
     if (path := folder.find(name)) is None:
         raise InputError(f"the file {folder.root / name} does not exist")
@@ -99,7 +119,9 @@ def _listed_sample(folder: Folder, row: dict[str, str]) -> Sample:
     if kind_of(path) == "embedding":
         modality = _embedding_name(modality)
     elif modality not in (VOICE, FACE):
-        raise InputError(f"the modality '{modality}' is not voice or face, and {name} is no embedding")
+        raise InputError(
+            f"the modality '{modality}' is not voice or face, and {name} is no embedding"
+        )
     channel = channel_number(row.pop("channel", ""))
     return Sample(path, modality, name=name, channel=channel, seconds=None, words=None, **row)
 

@@ -68,7 +68,11 @@ def with_splits(samples: list[Sample], seed: int, all_eval: bool) -> list[Sample
     enough = voices and len(subjects) >= MIN_SUBJECTS_FOR_BACKGROUND
     background = int(len(subjects) * BACKGROUND_SHARE) if enough else 0
     split = {
-        subject: EVAL if all_eval else BACKGROUND if i < background else (DEV, EVAL)[(i - background) % 2]
+        subject: EVAL
+        if all_eval
+        else BACKGROUND
+        if i < background
+        else (DEV, EVAL)[(i - background) % 2]
         for i, subject in enumerate(subjects)
     }
     return [replace(sample, split=split[sample.subject]) for sample in samples]
@@ -82,7 +86,9 @@ def with_roles(samples: list[Sample], seed: int) -> list[Sample]:
         if not (unassigned := [sample for sample in own if not sample.role]):
             continue
         if len(unassigned) < len(own):
-            raise InputError(f"{unassigned[0].name} has no role, though other samples of {subject} do")
+            raise InputError(
+                f"{unassigned[0].name} has no role, though other samples of {subject} do"
+            )
         by_session = len({sample.session for sample in own}) > 1
         units = [sample.session if by_session else sample.stem for sample in own]
         order = _shuffled(units, seed, subject)

@@ -47,6 +47,11 @@ class Protocol:
     def modalities(self) -> set[str]:
         return {name for evidence in (*self.enrolment.values(), *self.probes) for name in evidence}
 
+    @property
+    def tested_subjects(self) -> list[str]:
+        """Those who are enrolled and have a probe."""
+        return sorted(self.enrolment.keys() & {samples_of(p)[0].subject for p in self.probes})
+
     def restricted(self, subjects: set[str]) -> "Protocol":
         """These subjects' probes against all of their claims."""
         return Protocol(
@@ -100,7 +105,12 @@ def _occasions(evidence: Evidence) -> list[Evidence]:
     """One subject's probes. Samples go together by stem, else by session, else in order."""
     probes: list[Evidence] = []
     for modality, samples in evidence.items():
-        for key in (lambda s: (s.session, s.stem), lambda s: s.stem, lambda s: s.session, lambda s: 0):
+        for key in (
+            lambda s: (s.session, s.stem),
+            lambda s: s.stem,
+            lambda s: s.session,
+            lambda s: 0,
+        ):
             waiting = grouped(samples, key)
             partners = {
                 value: [probes[i] for i in dict.fromkeys(i for i, _ in found)]

@@ -76,7 +76,9 @@ def read_corpus(
     for archive in sorted(archives - {sample.path for sample in samples}):
         samples += archived_embeddings(archive, samples)
     if not samples:
-        raise InputError(f"{root}: it has no samples.csv, and no voice/<subject>/ or face/<subject>/")
+        raise InputError(
+            f"{root}: it has no samples.csv, and no voice/<subject>/ or face/<subject>/"
+        )
     if word_times:
         samples = with_word_times(samples, root, files)
 
@@ -88,7 +90,9 @@ def read_corpus(
             for name, own in populations(samples, chimeric).items()
         }
     protocols = {
-        (split, name): make_protocol([s for s in own if s.split == split], probe_seconds, probe_images)
+        (split, name): make_protocol(
+            [s for s in own if s.split == split], probe_seconds, probe_images
+        )
         for split in (DEV, EVAL)
         for name, own in groups.items()
     }
@@ -104,16 +108,24 @@ def read_corpus(
 def _notes(samples: list[Sample], groups: list[str]) -> list[str]:
     notes = []
     if len(groups) > 1:
-        notes.append(f"The {' and '.join(groups)} samples are of different people: trials are chimeric.")
+        notes.append(
+            f"The {' and '.join(groups)} samples are of different people: trials are chimeric."
+        )
     timed = [sample.words is not None for sample in samples if sample.modality == VOICE]
     if not all(timed):
-        notes.append(f"Words were found from the signal in {timed.count(False):,} of {len(timed):,} recordings.")
+        notes.append(
+            f"Words were found from the signal in {timed.count(False):,} of {len(timed):,} recordings."
+        )
     people = grouped(samples, lambda sample: (sample.modality, sample.subject)).values()
     splits = [{sample.split for sample in own} for own in people]
     if count := sum(BACKGROUND in own and len(own) > 1 for own in splits):
-        notes.append(f"{count} background subjects are also in dev or eval, which flatters results.")
+        notes.append(
+            f"{count} background subjects are also in dev or eval, which flatters results."
+        )
     sessions = grouped(samples, lambda s: (s.modality, s.subject, s.session))
-    mixed = {k[1] for k, own in sessions.items() if k[2] and {ENROL, PROBE} <= {s.role for s in own}}
+    mixed = {
+        k[1] for k, own in sessions.items() if k[2] and {ENROL, PROBE} <= {s.role for s in own}
+    }
     if mixed:
         notes.append(f"{len(mixed)} subjects have enrolment and probe samples from one session.")
     return notes

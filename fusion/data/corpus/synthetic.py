@@ -71,7 +71,9 @@ def _speak(traits: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray,
 def _portray(traits: np.ndarray, random: np.random.Generator) -> Image.Image:
     """Soft blobs for the parts of a face, under a random pose and light."""
     x, y, width, height, brightness = (FACE_PARTS + FACE_VARIETY * traits).T[..., None, None]
-    rows, columns = np.meshgrid(np.linspace(-1, 1, HEIGHT), np.linspace(-1, 1, WIDTH), indexing="ij")
+    rows, columns = np.meshgrid(
+        np.linspace(-1, 1, HEIGHT), np.linspace(-1, 1, WIDTH), indexing="ij"
+    )
     across, down, light = random.normal(size=3) * (0.04, 0.04, 0.15)
     distance = ((columns + across - x) / width.clip(0.03)) ** 2
     distance += ((rows + down - y) / height.clip(0.03)) ** 2

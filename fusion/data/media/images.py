@@ -30,7 +30,9 @@ def read_image(path: Path) -> np.ndarray:
         image = ImageOps.exif_transpose(file)
         deep = image.mode.startswith("I")
         if image.has_transparency_data and not deep:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "gray"), image.convert("RGBA"))
+            image = Image.alpha_composite(
+                Image.new("RGBA", image.size, "gray"), image.convert("RGBA")
+            )
         white = 65535 if deep else 1 if image.mode == "F" else 255
         grey = image.convert("F").reduce(max(1, min(image.size) // WORKING_SIDE))
         return np.asarray(grey) / np.float32(white)

@@ -109,13 +109,17 @@ def _read_matrix(table: Table, reading: Reading) -> ScoreFile:
         raise InputError("a matrix needs ids in its first row and its first column")
     claims = as_text(pl.Series("claim", table.header[1:]))
     if claims.is_duplicated().any():
-        raise InputError(f"the header has two columns named {claims.filter(claims.is_duplicated())[0]}")
+        raise InputError(
+            f"the header has two columns named {claims.filter(claims.is_duplicated())[0]}"
+        )
     block = pl.concat(table.blocks())
     codes = reading.codes(SCORE)
     scores = [read_numbers(table, block, str(i), codes) for i in range(1, table.width)]
     repeat = pl.int_range(pl.len()).over("subject")
     probes = pl.DataFrame({"subject": as_text(block["0"])}).with_columns(
-        probe=pl.when(repeat > 0).then(pl.format("{}#{}", "subject", repeat + 1)).otherwise("subject")
+        probe=pl.when(repeat > 0)
+        .then(pl.format("{}#{}", "subject", repeat + 1))
+        .otherwise("subject")
     )
     frame = probes.join(claims.to_frame(), how="cross", maintain_order="left_right")
     values = pl.Series(pl.DataFrame(scores).to_numpy().ravel(), nan_to_null=True)

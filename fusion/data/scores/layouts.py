@@ -67,7 +67,9 @@ def column_names(table: Table, layout: str | Sequence[str], key: bool = False) -
     """For each column, its role, SKIP, or the name that it has as a score."""
     if not isinstance(layout, str):
         names = _from_header(list(layout))
-    elif table.header and (layout in ("auto", "table") or any(map(is_id, _from_header(table.header)))):
+    elif table.header and (
+        layout in ("auto", "table") or any(map(is_id, _from_header(table.header)))
+    ):
         names = _from_header(table.header)
     elif layout == "table":
         raise InputError("it has no header with claim, subject, probe or label")

@@ -44,7 +44,10 @@ def check_export(layout: str, trials: Trials) -> None:
 def export(path: Path, layout: str, trials: Trials, fused: Tensor) -> None:
     """Kaldi's `claim probe score`, or bob's `claim subject probe score` (`±1 score` without ids)."""
     ids = trials.ids.select(pl.all().str.replace_all(r"\s", "%20").fill_null("-"))
-    genuine, score = _series("genuine", trials.genuine), _series("score", fused).fill_null(float("nan"))
+    genuine, score = (
+        _series("genuine", trials.genuine),
+        _series("score", fused).fill_null(float("nan")),
+    )
     frame = pl.DataFrame([*ids, genuine, score])
     claim = pl.col("claim")
     if layout == "kaldi":

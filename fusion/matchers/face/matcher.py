@@ -47,7 +47,9 @@ class FaceMatcher(Matcher, name="face"):
     def extract(self, samples: Sequence[Tensor]) -> list[Tensor]:
         """Grey images (height, width) from 0 to 1, as one row of pixels each; a blank has none."""
         size = (self.height, self.width)
-        resized = [interpolate(s[None, None], size, mode="bilinear", antialias=True) for s in samples]
+        resized = [
+            interpolate(s[None, None], size, mode="bilinear", antialias=True) for s in samples
+        ]
         pixels = torch.cat(resized).flatten(1).clamp(min=0)
         visible = pixels.std(1) > 1e-4
         return list(pixels[visible].split(visible.long().tolist()))

@@ -31,5 +31,7 @@ def misaligned(faces: Tensor) -> list[Tensor]:
             [[cos, -sin * aspect, 0], [sin / aspect, cos, 0]],
         ):
             grid = affine_grid(faces.new_tensor([move]), [1, *faces.shape], align_corners=False)
-            copies.append(grid_sample(faces[None], grid, padding_mode="border", align_corners=False)[0])
+            copies.append(
+                grid_sample(faces[None], grid, padding_mode="border", align_corners=False)[0]
+            )
     return copies

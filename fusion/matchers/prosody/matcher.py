@@ -33,7 +33,11 @@ class ProsodyMatcher(CohortMatcher, name="prosody"):
     modality = "voice"
 
     def __init__(
-        self, neighbours: int = 3, prior_words: int = 0, relative: bool = False, cohort: bool = False
+        self,
+        neighbours: int = 3,
+        prior_words: int = 0,
+        relative: bool = False,
+        cohort: bool = False,
     ) -> None:
         super().__init__(cohort)
         require_count("prosody", neighbours=neighbours)

@@ -40,9 +40,7 @@ def deltas(values: Tensor) -> Tensor:
     return (padded[3:-1] - padded[1:-3]).add_(padded[4:] - padded[:-4], alpha=2).div_(10)
 
 
-def spectral_features(
-    speech: Speech, bands: int, range_db: float
-) -> list[Tensor]:
+def spectral_features(speech: Speech, bands: int, range_db: float) -> list[Tensor]:
     """Each recording's features (frames, 3 × bands), for frames within `range_db` of its loudest."""
     energies = mel_energies(speech, bands)
     total = energies.sum(1)

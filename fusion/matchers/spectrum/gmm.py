@@ -123,7 +123,10 @@ class GMM(Part, name="gmm"):
         pieces = [-(-length // PIECE_FRAMES) for length in lengths]
         starts = frames.new_tensor([0, *accumulate(pieces)], dtype=torch.long) * PIECE_FRAMES
         moved = starts - starts.new_tensor([0, *accumulate(lengths)])
-        place = torch.arange(len(frames), device=frames.device) + moved[owners_of(lengths, frames.device)]
+        place = (
+            torch.arange(len(frames), device=frames.device)
+            + moved[owners_of(lengths, frames.device)]
+        )
         padded = frames.new_zeros(sum(pieces) * PIECE_FRAMES, 1 + frames.shape[1])
         padded = padded.index_copy_(0, place, pad(frames, (1, 0), value=1.0))
         sums = []

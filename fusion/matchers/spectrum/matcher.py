@@ -24,7 +24,9 @@ class Spectrum(Matcher):
     modality = "voice"
     feature_settings = ("bands", "range_db")
 
-    def configure(self, ubm: GMM, relevance: float, bands: int, range_db: float, max_frames: int) -> None:
+    def configure(
+        self, ubm: GMM, relevance: float, bands: int, range_db: float, max_frames: int
+    ) -> None:
         require_positive("spectral", relevance=relevance, range_db=range_db)
         require_count("spectral", bands=bands, max_frames=max_frames)
         self.ubm, self.relevance, self.max_frames = ubm, relevance, max_frames

@@ -18,6 +18,10 @@ class Fuser(Part):
         """Whether raising an input never lowers the output. If not, a step clamps the inputs."""
         return False
 
+    def caption(self) -> str:
+        """What the report calls it."""
+        return self.registered_name
+
     def fit(self, x: Tensor, labels: Any) -> Self:
         raise NotImplementedError
 

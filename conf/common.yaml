@@ -1,0 +1,37 @@
+defaults:
+  - _self_
+  - override /hydra/job_logging: none
+  - override /hydra/hydra_logging: none
+
+output: null
+device: auto
+cache: .cache/fusion
+report: true
+bootstrap: 1000
+export: []
+
+operating_point:
+  far: null
+  prior: null
+  miss_cost: 1
+  false_accept_cost: 1
+
+# Hydra writes nothing itself, since it would do so before a run has succeeded.
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: .
+    subdir: .
+  sweeper:
+    _target_: hydra_plugins.fusion.Sweeper
+  help:
+    template: |
+      ${hydra.help.header}
+      Choices, given as group=option (docs/settings.md explains each setting):
+
+      $APP_CONFIG_GROUPS
+      Settings, given as name=value or group.name=value:
+
+      $CONFIG

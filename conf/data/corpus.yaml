@@ -1,0 +1,7 @@
+_target_: fusion.system.sources.CorpusSource
+root: null
+chimeric: null
+trials: 46500
+word_times: true
+probe_seconds: null
+probe_images: 1

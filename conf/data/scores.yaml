@@ -1,0 +1,11 @@
+defaults:
+  - override /fusion: one_step
+
+_target_: fusion.system.score_source.ScoreSource
+dev: null
+eval: null
+key: null
+format: auto
+columns: null
+missing: null
+folds: null

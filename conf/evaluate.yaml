@@ -1,0 +1,19 @@
+defaults:
+  - common
+  - _self_
+  - fusion: null # Only here for data=scores to override. A saved model has its own.
+  - data: null # With none, the data that the run was trained on.
+
+model: null
+seed: null
+plugins: []
+
+hydra:
+  help:
+    header: |
+      Evaluate saved models, or scores as they are, and write a folder of results.
+
+        python evaluate.py model=RUN data=scores data.eval=B output=OUT   fuse new scores
+        python evaluate.py model=RUN data=corpus data.root=DIR            enrol and test new people
+        python evaluate.py model=[RUN1,RUN2]                              compare runs
+        python evaluate.py data=scores data.eval=B                        measure scores as they are

@@ -1,0 +1,3 @@
+_target_: fusion.LogisticFusion
+C: 1
+non_negative: false

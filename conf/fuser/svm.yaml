@@ -1,0 +1,9 @@
+_target_: fusion.KernelSVM
+kernel: ${svm.kernel}
+C: ${svm.C}
+gamma: ${svm.gamma}
+degree: 3
+coef0: 1
+balanced: true
+max_centres: 256
+tol: 0.003

@@ -1,0 +1,3 @@
+fused:
+  fuser: f1
+  inputs: ["*"]

@@ -1,0 +1,2 @@
+_target_: fusion.HistogramEqualizer
+knots: 64

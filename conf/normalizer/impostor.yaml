@@ -1,0 +1,2 @@
+_target_: fusion.ImpostorEqualizer
+knots: 64

@@ -1,0 +1,2 @@
+rank_by: eer
+space: null

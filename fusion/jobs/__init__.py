@@ -1,0 +1,1 @@
+"""The two programs and the sweep: the only code that knows Hydra."""

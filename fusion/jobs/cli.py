@@ -1,0 +1,58 @@
+"""The entry points. Nothing here imports torch, so `--help` and slips in a setting are quick."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.plugins import Plugins
+from omegaconf import DictConfig
+
+from fusion.jobs.arguments import config_folders, prepared
+from fusion.jobs.config import CONF, register_fusers
+from fusion.jobs.faults import USER_FAULTS, one_line
+from fusion.jobs.sweeper import Sweeper
+
+
+def train() -> None:
+    _run("train", _train)
+
+
+def evaluate() -> None:
+    _run("evaluate", _evaluate)
+
+
+def _train(cfg: DictConfig) -> Any:
+    from fusion.jobs import sweep_job, train
+
+    return sweep_job.run(cfg) if "job" in cfg.sweep else train.run(cfg)
+
+
+def _evaluate(cfg: DictConfig) -> None:
+    from fusion.jobs import evaluate
+
+    evaluate.run(cfg)
+
+
+def _run(name: str, task: Callable[[DictConfig], Any]) -> None:
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    try:
+        sys.argv[1:] = prepared(sys.argv[1:])
+        folders = config_folders(sys.argv[1:])
+        _make_importable([Path(__file__).parents[2], Path.cwd(), *folders])
+        if name == "train":
+            register_fusers([CONF, *folders])
+        Plugins.instance().register(Sweeper)
+        hydra.main(str(CONF), name, version_base="1.3")(task)()
+    except USER_FAULTS as error:
+        sys.exit(f"error: {one_line(error, sys.argv[1:])}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _make_importable(folders: list[Path]) -> None:
+    """For users' own parts, here and in the processes of a sweep."""
+    sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))

@@ -1,0 +1,35 @@
+"""Hydra's errors and ours, as one line."""
+
+import re
+from collections.abc import Sequence
+
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from fusion.errors import InputError
+
+USER_FAULTS = (InputError, HydraException, OmegaConfBaseException, YAMLError)
+
+
+def one_line(error: BaseException, overrides: Sequence[str] = ()) -> str:
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, InputError):
+        cause = cause.__cause__
+    text = " ".join(str(cause or error).split())
+    if isinstance(error, OverrideParseException):
+        return f"cannot read '{error.override}': write name=value, and quote unusual characters"
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        return f"there is no {group} named '{name}'; choose from {', '.join(error.options)}"
+    if unknown := re.match(r"Could not override '(.+?)'\. To append", text):
+        group, _, name = unknown[1].partition(".")
+        chosen = [own for own in overrides if own.startswith(f"{group}=")]
+        if chosen and name:
+            return f"{unknown[1]}: {chosen[-1].partition('=')[2]} has no {name}"
+        return f"there is no setting named {unknown[1]}; --help lists them"
+    if not isinstance(error, USER_FAULTS):
+        return f"{type(error).__name__}: {text}"
+    return re.sub(
+        r" (Config search path:|To see the chained|Set env var HYDRA|object_type=).*", "", text
+    )

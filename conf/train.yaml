@@ -5,7 +5,7 @@ defaults:
   - f1: svm
   - f2: svm
   - f3: svm
-  - normalizer: impostor
+  - normalizer: zscore
   - matchers: [spectral, prosody, face]
   - data: synthetic
   - sweep: grid

@@ -21,6 +21,9 @@ class Basis(Part):
         super().__init__()
         self.declare(parameters="log_scale", buffers="origin")
 
+    def usual_gamma(self, inputs: int) -> float:
+        return 1 / inputs
+
     def place(self, x: Tensor, genuine: Tensor, gamma: float) -> None:
         self.learn(origin=x.mean(0), log_scale=torch.zeros_like(x[0]))
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.special import ndtr, ndtri
 
 from fusion.metrics.roc import eer
-from fusion.model.fusers.base import training_data
+from fusion.model.checks import training_data
 from fusion.parts import Part, require_count
 from fusion.tensors import quantiles, sorted_values
 

@@ -32,7 +32,7 @@ class FaceMatcher(Matcher, name="face"):
         nmf: NMF,
         width: int = 46,
         height: int = 56,
-        shrinkage: float = 0.3,
+        shrinkage: float = 0.1,
         edges: bool = False,
         augment: bool = False,
         all_directions: bool = False,

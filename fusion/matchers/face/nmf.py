@@ -1,5 +1,6 @@
 """Non-negative matrix factorisation by hierarchical alternating least squares."""
 
+from functools import reduce
 from typing import Any, Self
 
 import torch
@@ -10,6 +11,9 @@ from fusion.parts import Part, require_count
 
 # A sweep over one factor costs far less than the products that prepare it, so it is repeated.
 SWEEPS = 2
+MOMENTUM = 0.35  # From about 0.5 on, the iteration diverges.
+# All but the last iterations see the images at this rank per part, which makes products cheap.
+SKETCH = 2
 
 
 def sweep_(factor: Tensor, gram: Tensor, target: Tensor, times: int) -> Tensor:
@@ -23,10 +27,19 @@ def sweep_(factor: Tensor, gram: Tensor, target: Tensor, times: int) -> Tensor:
     return factor
 
 
+def _low_rank(x: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    """Orthonormal columns Q near the leading singular vectors of x, and Qᵀx."""
+    span = x[torch.linspace(0, len(x) - 1, min(*x.shape, rank), device=x.device).long()]
+    for _ in range(3):
+        orthonormal = torch.linalg.qr(x @ span.T).Q
+        span = orthonormal.T @ x
+    return orthonormal, span
+
+
 class NMF(Part, name="nmf"):
     """images (n, pixels) ≈ codes (n, parts) @ basis (parts, pixels), all non-negative."""
 
-    def __init__(self, parts: int = 60, max_iter: int = 60) -> None:
+    def __init__(self, parts: int = 60, max_iter: int = 120) -> None:
         super().__init__()
         require_count("nmf", parts=parts, max_iter=max_iter)
         self.parts, self.max_iter = parts, max_iter
@@ -38,31 +51,32 @@ class NMF(Part, name="nmf"):
         if x.dim() != 2 or not x.numel() or not x.min() >= 0:
             raise InputError("NMF needs images (n, pixels) with no negative or missing value")
         x = x if x.is_floating_point() else x.float()
-        codes, basis = self._start(x)
-        ahead, momentum = basis, 0.5
+        left, right = _low_rank(x, SKETCH * self.parts)
+        codes, basis = self._start(left, right)
+        sketch = [left, right] if 2 * (left.numel() + right.numel()) < x.numel() else [x]
+        ahead = basis
         for step in range(self.max_iter):
+            terms = sketch if step < 0.95 * self.max_iter else [x]
             # Each factor is solved against a point ahead of the other, on its line of travel.
-            push = momentum * step / (step + 2)
-            previous, codes = codes, sweep_(codes.clone(), ahead @ ahead.T, ahead @ x.T, SWEEPS)
-            ahead = torch.lerp(codes, previous, -push).relu_()
-            previous, basis = basis, sweep_(basis.clone(), ahead @ ahead.T, ahead @ x, SWEEPS)
-            ahead = torch.lerp(basis, previous, -push).relu_()
+            push = MOMENTUM * step / (step + 2)
+            target = reduce(torch.mm, [term.T for term in terms[::-1]], ahead)
+            previous, codes = codes, sweep_(codes.clone(), ahead @ ahead.T, target, SWEEPS)
+            ahead = torch.lerp(codes, previous, -push)
+            target = reduce(torch.mm, terms, ahead)
+            previous, basis = basis, sweep_(basis.clone(), ahead @ ahead.T, target, SWEEPS)
+            ahead = torch.lerp(basis, previous, -push)
         self.learn(basis=basis / basis.norm(dim=1, keepdim=True).clamp(min=1e-20))
         return self
 
-    def _start(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _start(self, orthonormal: Tensor, span: Tensor) -> tuple[Tensor, Tensor]:
         """The larger signed half of each leading singular pair (NNDSVD)."""
-        span = x[
-            torch.linspace(0, len(x) - 1, min(len(x), self.parts + 10), device=x.device).long()
-        ]
-        for _ in range(2):
-            span = torch.linalg.qr(x @ span.T).Q.T @ x
-        right = torch.linalg.svd(span, full_matrices=False).Vh[: self.parts]
-        right = right[torch.arange(self.parts, device=x.device) % len(right)]
-        left = right @ x.T
+        mixes = torch.linalg.eigh(span.double() @ span.T.double()).eigenvectors.flip(1).to(span)
+        mixes = mixes.T[torch.arange(self.parts, device=span.device) % len(span)]
+        left, right = mixes @ orthonormal.T, mixes @ span
         sizes = [(s * left).relu().norm(dim=1) * (s * right).relu().norm(dim=1) for s in (1, -1)]
         sign = torch.where(sizes[0] >= sizes[1], 1, -1)[:, None]
-        return (sign * left).relu(), (sign * right).relu() + 1e-6
+        scale = right.norm(dim=1, keepdim=True).clamp(min=1e-20)
+        return (sign * left).relu() * scale, (sign * right).relu() / scale + 1e-6
 
     def pseudo_inverse(self) -> Tensor:
         """The linear map (pixels, parts) to least-squares codes, which may be negative."""

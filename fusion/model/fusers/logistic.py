@@ -3,7 +3,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from fusion.model.fusers.base import Fuser, training_data
+from fusion.model.checks import training_data
+from fusion.model.fusers.base import Fuser
 from fusion.model.newton import LOGISTIC, balancing_weights, minimise, signed_rows
 from fusion.parts import require_positive
 

@@ -1,23 +1,43 @@
 import copy
-from typing import Any, Self
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from fusion.errors import InputError
-from fusion.model.folds import Folds
-from fusion.model.fusers.base import Fuser, training_data
+from fusion.model.checks import training_data
+from fusion.model.folds import Folds, make_folds
+from fusion.model.fusers.base import Fuser
 from fusion.model.hinge import HingeProblem, combine
 from fusion.model.kernels import Basis, Polynomial, Rbf
+from fusion.model.monotone import Monotone
 from fusion.model.newton import balancing_weights
+from fusion.model.selection import fold_losses, simplest_good
 from fusion.parts import require_choice, require_count, require_positive
+from fusion.trials import Trials
+
+AUTO = "auto"
+#: What `auto` tries: C times the number of trials, and gamma over its usual value.
+TOTAL_COSTS = (0.5, 8, 120, 2000, 30_000)
+GAMMA_FACTORS = (0.25, 4)
+
+
+class _Fit(NamedTuple):
+    C: float
+    gamma: float
+    problem: HingeProblem
+    whole: Tensor
+    by_fold: list[Tensor]
 
 
 class KernelSVM(Fuser, name="svm"):
     """A soft-margin SVM: min ½|w|² + C Σ max(0, 1 − y f(x)), solved in the primal.
 
     Args:
-        gamma: The kernel's scale; None is 1 / inputs.
+        C: The cost of the hinge loss. `auto` chooses it on folds, and `fit` stores the choice.
+        kernel: rbf, poly, linear, or monotone, whose output never falls when an input rises.
+        gamma: The kernel's scale, or `auto`. None is 1 / inputs, or 1 for the monotone kernel.
         balanced: Give the two classes equal total weight.
         max_centres: The most kernel centres to use; fewer are used when they suffice.
         tol: The fraction of the objective that each approximation may cost.
@@ -25,9 +45,9 @@ class KernelSVM(Fuser, name="svm"):
 
     def __init__(
         self,
-        C: float = 1.0,
+        C: float | str = 1.0,
         kernel: str = "rbf",
-        gamma: float | None = None,
+        gamma: float | str | None = None,
         degree: int = 3,
         coef0: float = 1.0,
         balanced: bool = False,
@@ -35,45 +55,98 @@ class KernelSVM(Fuser, name="svm"):
         tol: float = 0.003,
     ) -> None:
         super().__init__()
-        require_choice("svm", "kernel", kernel, ("rbf", "poly", "polynomial", "linear"))
-        require_positive("svm", C=C, gamma=1 if gamma is None else gamma, tol=tol)
+        require_choice("svm", "kernel", kernel, ("monotone", "rbf", "poly", "polynomial", "linear"))
+        given = {"C": C, "gamma": AUTO if gamma is None else gamma}
+        require_positive("svm", tol=tol, **{name: v for name, v in given.items() if v != AUTO})
         require_count("svm", degree=degree, max_centres=max_centres)
         if not isinstance(coef0, int | float) or coef0 < 0:
             raise InputError(f"svm: coef0 must be zero or more, not {coef0!r}")
         self.C, self.kernel, self.gamma, self.degree, self.coef0 = C, kernel, gamma, degree, coef0
         self.balanced, self.max_centres, self.tol = balanced, max_centres, tol
-        plain = {"rbf": Rbf, "linear": Basis}
+        plain = {"monotone": Monotone, "rbf": Rbf, "linear": Basis}
         self.basis = plain[kernel]() if kernel in plain else Polynomial(degree, coef0)
         self.declare(parameters="weight bias")
 
+    @property
+    def monotone(self) -> bool:
+        return self.basis.non_negative
+
+    def caption(self) -> str:
+        return f"{self.kernel} SVM\nC = {self.C:.2g}"
+
     @torch.no_grad()
     def fit(self, x: Tensor, labels: Any) -> Self:
-        self._fit(*training_data(x, labels))
-        return self
+        x, genuine = training_data(x, labels)
+        if AUTO in (self.C, self.gamma):
+            self.cross_fit(x, genuine, make_folds(Trials([], x[:, :0], genuine), 0))
+            return self
+        problem = self._problem(x, genuine, self._first_gamma(x))
+        w = problem.solve(float(self.C) * self._weights(genuine), self.max_centres)
+        self.basis = problem.basis
+        return self._adopt(problem, w)
 
     @torch.no_grad()
     def cross_fit(self, x: Tensor, genuine: Tensor, folds: Folds) -> list[Self]:
-        problem, w = self._fit(*training_data(x, genuine))
+        x, genuine = training_data(x, genuine)
+        costs = [total / len(x) for total in TOTAL_COSTS] if self.C == AUTO else [float(self.C)]
+        gamma = self._first_gamma(x)
+        fits = self._path(x, genuine, folds, gamma, costs)
+        best = self._best(fits, folds) if self.C == AUTO else next(fits)
+        if self.gamma == AUTO and self.kernel != "linear":
+            others = (
+                next(self._path(x, genuine, folds, gamma * f, [best.C])) for f in GAMMA_FACTORS
+            )
+            best = self._best(iter([best, *others]), folds)
+        self.C, self.gamma, self.basis = best.C, best.gamma, best.problem.basis
+        self._adopt(best.problem, best.whole)
+        return [copy.deepcopy(self)._adopt(best.problem, w) for w in best.by_fold]
+
+    def _first_gamma(self, x: Tensor) -> float:
+        given = isinstance(self.gamma, int | float)
+        return float(self.gamma or 0) if given else self.basis.usual_gamma(x.shape[1])
+
+    def _problem(self, x: Tensor, genuine: Tensor, gamma: float) -> HingeProblem:
+        basis = copy.deepcopy(self.basis)
+        basis.place(x, genuine, gamma)
+        return HingeProblem(basis, x, genuine, self.tol)
+
+    def _path(
+        self, x: Tensor, genuine: Tensor, folds: Folds, gamma: float, costs: Sequence[float]
+    ) -> Iterator[_Fit]:
+        """Fits for rising C. They share their features, and each starts from a neighbour."""
+        problem, weights = self._problem(x, genuine, gamma), self._weights(genuine)
+        # The largest C needs the most centres, so it is the one that chooses them.
+        whole = problem.solve(
+            (costs[-1] if problem.whitening else costs[0]) * weights, self.max_centres
+        )
         problem.keep_features()
-        solutions = [problem.refine(self._cost(genuine, rows), w) for rows in folds.training]
-        return [copy.deepcopy(self)._adopt(problem, solution) for solution in solutions]
+        by_fold = [self._weights(genuine, rows) for rows in folds.training]
+        for C in costs:
+            whole = problem.refine(C * weights, whole) if len(costs) > 1 else whole
+            yield _Fit(
+                C, gamma, problem, whole, [problem.refine(C * own, whole) for own in by_fold]
+            )
 
-    def _fit(self, x: Tensor, genuine: Tensor) -> tuple[HingeProblem, Tensor]:
-        self.basis.place(x, genuine, self.gamma or 1 / x.shape[1])
-        problem = HingeProblem(self.basis, x, genuine, self.tol)
-        w = problem.solve(self._cost(genuine, torch.ones_like(genuine)), self.max_centres)
-        self._adopt(problem, w)
-        return problem, w
+    def _best(self, fits: Iterator[_Fit], folds: Folds) -> _Fit:
+        def losses(fit: _Fit) -> Tensor:
+            genuine, margins = fit.problem.genuine, fit.problem.margins(torch.stack(fit.by_fold, 1))
+            own = margins.gather(1, folds.held_out.clamp(min=0)[:, None])[:, 0]
+            return fold_losses(torch.where(genuine, own, -own), genuine, folds)
 
-    def _cost(self, genuine: Tensor, rows: Tensor) -> Tensor:
-        cost = self.C * rows.double()
+        return simplest_good((fit, losses(fit)) for fit in fits)
+
+    def _weights(self, genuine: Tensor, rows: Tensor | None = None) -> Tensor:
+        """Each trial's share of C: zero outside `rows`."""
+        rows = torch.ones_like(genuine) if rows is None else rows
+        weights = rows.double()
         if self.balanced:
-            cost[rows] *= balancing_weights(genuine[rows])
-        return cost
+            weights[rows] = balancing_weights(genuine[rows])
+        return weights
 
     def _adopt(self, problem: HingeProblem, w: Tensor) -> Self:
         self.learn(weight=problem.weights(w), bias=w[0])
         return self
 
     def forward(self, x: Tensor) -> Tensor:
-        return combine(self.basis, x.to(self.weight.dtype), self.weight, self.bias).to(x.dtype)
+        weight = self.weight.clamp(min=0) if self.monotone else self.weight
+        return combine(self.basis, x.to(weight.dtype), weight, self.bias).to(x.dtype)

@@ -3,7 +3,8 @@ from typing import Any, Self
 from torch import Tensor
 
 from fusion.metrics.roc import eer
-from fusion.model.fusers.base import Fuser, training_data
+from fusion.model.checks import training_data
+from fusion.model.fusers.base import Fuser
 
 
 class MatcherWeighting(Fuser, name="weighting"):

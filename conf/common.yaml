@@ -25,7 +25,7 @@ hydra:
     dir: .
     subdir: .
   sweeper:
-    _target_: hydra_plugins.fusion.Sweeper
+    _target_: hydra_plugins.fusion_sweeper.Sweeper
   help:
     template: |
       ${hydra.help.header}

@@ -9,10 +9,11 @@ class InputError(ValueError):
 @contextmanager
 def blaming(place: object, *faults: type[BaseException]) -> Iterator[None]:
     """Report input errors, failed file access and a library's `faults` as faults of `place`."""
+    caught: tuple[type[BaseException], ...] = (InputError, OSError, *faults)
     try:
         yield
     except UnicodeError:
         raise InputError(f"{place}: this is not UTF-8 text; save it as UTF-8") from None
-    except (InputError, OSError, *faults) as error:
+    except caught as error:
         cause = (getattr(error, "strerror", None) or str(error) or "unreadable").splitlines()[0]
         raise InputError(cause if cause.startswith(f"{place}") else f"{place}: {cause}") from None

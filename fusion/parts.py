@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,10 @@ class Part(nn.Module):
 
     registry: ClassVar[dict[str, type["Part"]]] = {}
     registered_name: ClassVar[str]
+
+    if TYPE_CHECKING:  # Learned tensors are declared at run time.
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         if name is not None:
@@ -79,7 +83,7 @@ def rebuild(description: Any) -> Any:
     return Part.registry[name](**rebuild(description["settings"]))
 
 
-def require_positive(part: str, most: float = math.inf, **settings: Any) -> None:
+def require_positive(part: str, most: Any = math.inf, **settings: Any) -> None:
     for name, value in settings.items():
         number = isinstance(value, int | float) and not isinstance(value, bool)
         if not number or not 0 < value <= most or math.isinf(value):

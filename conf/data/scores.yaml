@@ -1,11 +1,13 @@
+# @package _global_
 defaults:
   - override /fusion: one_step
 
-_target_: fusion.system.score_source.ScoreSource
-dev: null
-eval: null
-key: null
-format: auto
-columns: null
-missing: null
-folds: null
+data:
+  _target_: fusion.system.score_source.ScoreSource
+  dev: null
+  eval: null
+  key: null
+  format: auto
+  columns: null
+  missing: null
+  folds: null

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from fusion.errors import InputError
 
@@ -40,7 +41,7 @@ def plain_name(name: str) -> str:
 def sniff(lines: Sequence[str], is_known: Callable[[str], bool], separator: str = "") -> Dialect:
     """A header is a row with a known name, or else a row of text above rows with numbers."""
     content = [line for line in lines if line.strip(' \t\n,;|"') and not line.startswith("#")]
-    separator = separator or _separator(content or lines)
+    separator = separator or _separator_of_header(content, is_known) or _separator(content or lines)
     rows = {i: row for i, line in enumerate(lines) if (row := _cells(line, separator))}
     data = {i: row for i, row in rows.items() if not re.match(r"#(\s|$)", lines[i])}
     if not data:
@@ -54,7 +55,7 @@ def sniff(lines: Sequence[str], is_known: Callable[[str], bool], separator: str 
     for i, row in rows.items():
         row = row if i in data else _cells(lines[i].lstrip("# "), separator)
         known = sum(is_known(plain_name(cell)) for cell in row)
-        if len(row) >= width and known > any(map(is_number, row)):
+        if (len(row) >= width or known > 1) and known > any(map(is_number, row)):
             named[i] = (known, -i), row
     if named:
         line = max(named, key=lambda i: named[i][0])
@@ -78,6 +79,14 @@ def _heads(row: Row, next_rows: list[Row], rows: list[Row]) -> bool:
     return not any(is_number(cell) or cell in ("NA", "-") for cell in row)
 
 
+def _separator_of_header(lines: Sequence[str], is_known: Callable[[str], bool]) -> str:
+    """The mark between two known names settles it, whatever the ids below contain."""
+    for line, separator in product(lines[:10], ";|,"):
+        if sum(is_known(plain_name(cell)) for cell in _cells(line, separator)) > 1:
+            return separator
+    return ""
+
+
 def _separator(lines: Sequence[str]) -> str:
     spaced = _usual([len(line.split()) for line in lines]) > 1
     for separator in "\t;|,":
@@ -86,9 +95,9 @@ def _separator(lines: Sequence[str]) -> str:
         mixed = separator == "\t" and any(
             "\t" not in line and len(line.split()) == len(lines[-1].split()) for line in lines[3:]
         )
-        if lines and separator in "".join(lines[-2:]) and not decimal and not mixed:
-            if len(marked) * 2 > len(lines) or len(marked) >= len(lines) - 4 >= -2:
-                return separator
+        usual = len(marked) * 2 > len(lines) or len(marked) >= len(lines) - 4 >= -2
+        if usual and separator in "".join(lines[-2:]) and not decimal and not mixed:
+            return separator
     return SPACES
 
 

@@ -77,7 +77,8 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
     with blaming(path):
         data = path.read_bytes()
         try:
-            tensors = safetensors.torch.load(data)
+            with torch.device("cpu"):
+                tensors = safetensors.torch.load(data)
             header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
             checksum, text = header["__metadata__"]["fusion"].split(" ", 1)
             intact = checksum == _checksum(tensors, text)
@@ -93,7 +94,8 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
 
 def save_part(path: Path, part: Part, durable: bool = True) -> None:
     """A part's settings and weights. Equal tensors, as the folds' trees share, are stored once."""
-    tensors, first, copies = {}, {}, {}
+    first: dict[str, str] = {}
+    tensors, copies = {}, {}
     for name, tensor in part.state_dict().items():
         if (original := first.setdefault(digest(tensor), name)) == name:
             tensors[name] = tensor

@@ -1,4 +1,4 @@
-"""Delimited text, spreadsheets and Parquet, read as blocks of text cells with their line numbers."""
+"""Delimited text, spreadsheets and Parquet, read as blocks of text cells with line numbers."""
 
 import csv
 import io

@@ -30,12 +30,12 @@ def prepared(arguments: list[str]) -> list[str]:
     keys = {argument.partition("=")[0].lstrip("+") for argument in arguments}
     for argument in arguments:
         _require_extra(argument)
-    implied = []
+    overrides = []
     if "data" not in keys and keys & {"data.root", "data.dev", "data.eval"}:
-        implied = ["data=corpus" if "data.root" in keys else "data=scores"]
+        overrides = ["data=corpus" if "data.root" in keys else "data=scores"]
     arguments = [_with_quoted_paths(argument, several) for argument in arguments]
     # Hydra's parser wants the overrides in one run, unbroken by flags.
-    flags, overrides = [], implied
+    flags: list[str] = []
     for before, argument in zip(["", *arguments], arguments, strict=False):
         takes_value = before in ("-cd", "--config-dir", "-cp", "--config-path")
         is_override = "=" in argument and not argument.startswith("-") and not takes_value

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import hydra
-from hydra.core.plugins import Plugins
 from omegaconf import DictConfig
 
 from fusion.jobs.arguments import config_folders, prepared
 from fusion.jobs.config import CONF, register_fusers
 from fusion.jobs.faults import USER_FAULTS, one_line
-from fusion.jobs.sweeper import Sweeper
+
+# Hydra only starts plugins that it finds in a top-level package named hydra_plugins.
+PLUGINS = Path(__file__).with_name("plugins")
 
 
 def train() -> None:
@@ -41,10 +42,9 @@ def _run(name: str, task: Callable[[DictConfig], Any]) -> None:
     try:
         sys.argv[1:] = prepared(sys.argv[1:])
         folders = config_folders(sys.argv[1:])
-        _make_importable([Path(__file__).parents[2], Path.cwd(), *folders])
+        _make_importable([Path(__file__).parents[2], PLUGINS, Path.cwd(), *folders])
         if name == "train":
             register_fusers([CONF, *folders])
-        Plugins.instance().register(Sweeper)
         hydra.main(str(CONF), name, version_base="1.3")(task)()
     except USER_FAULTS as error:
         sys.exit(f"error: {one_line(error, sys.argv[1:])}")
@@ -53,6 +53,6 @@ def _run(name: str, task: Callable[[DictConfig], Any]) -> None:
 
 
 def _make_importable(folders: list[Path]) -> None:
-    """For users' own parts, here and in the processes of a sweep."""
+    """For our sweeper and users' own parts, here and in the processes of a sweep."""
     sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))

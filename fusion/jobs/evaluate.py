@@ -11,11 +11,18 @@ from fusion.data.corpus.sample import EVAL
 from fusion.data.scores.reader import as_list, as_path
 from fusion.errors import InputError, blaming
 from fusion.jobs.build import build, open_workspace
-from fusion.jobs.config import CONF, Settings, packaged, settings_of
+from fusion.jobs.config import Settings, settings_of
 from fusion.jobs.outputs import CONFIG_FILE, open_folder, publish
 from fusion.metrics.costs import OperatingPoint
 from fusion.system.evaluation import compare_models, evaluate_model, measure_as_given, model_results
+from fusion.system.score_source import ScoreSource
+from fusion.system.sources import CorpusSource, LibrispeechOrl, Synthetic
 from fusion.system.system import load, model_path
+
+OUR_SOURCES = [
+    f"{source.__module__}.{source.__name__}"
+    for source in (ScoreSource, CorpusSource, Synthetic, LibrispeechOrl)
+]
 
 
 def run(cfg: DictConfig) -> None:
@@ -67,7 +74,6 @@ def _data_of_run(runs: list[Path]) -> Settings:
         raise InputError("say what to evaluate: data.eval=FILE for scores, or data.root=DIR")
     with blaming(file, yaml.YAMLError, KeyError, TypeError):
         data = yaml.safe_load(file.read_text("utf-8"))["data"]
-        ours = [packaged("data", own.stem)["_target_"] for own in CONF.glob("data/*.yaml")]
-        if data["_target_"] not in ours or str(data).count("'_target_'") > 1:
+        if data["_target_"] not in OUR_SOURCES or str(data).count("'_target_'") > 1:
             raise InputError("its data is not of a built-in kind; give data= yourself")
     return data

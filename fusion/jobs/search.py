@@ -88,6 +88,7 @@ def _draw(trial: Any, key: str, override: Override) -> Any:
         return override.get_value_element_as_str()
     if not isinstance(span := override.value(), IntervalSweep):
         return trial.suggest_categorical(key, list(override.sweep_string_iterator()))
+    assert span.start is not None and span.end is not None
     log = "log" in span.tags
     if span.start > span.end or (log and span.start <= 0):
         raise InputError(f"{key}: an interval must rise, and start above zero if it is logarithmic")

@@ -92,7 +92,7 @@ class Sweep:
         return self.numbers[key]
 
     def _run_jobs(self, jobs: Sequence[list[str]]) -> list[float | None]:
-        """Jobs that differ only in settings that they do not use, such as f2 in one_step, run once."""
+        """Jobs that differ only in unused settings, such as f2 in one_step, run once."""
         planned: list[tuple[Entry, str]] = []
         for overrides in jobs:
             try:

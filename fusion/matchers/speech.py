@@ -22,8 +22,7 @@ MIN_VOICED_SHARE = 0.01
 def _resampler(rate: int, device: torch.device) -> nn.Module:
     from torchaudio.transforms import Resample
 
-    with torch.device("cpu"):
-        return Resample(rate, SAMPLE_RATE, lowpass_filter_width=16).to(device)
+    return Resample(rate, SAMPLE_RATE, lowpass_filter_width=16).to(device)
 
 
 def at_working_rate(waveform: Tensor, rate: int) -> Tensor:
@@ -31,7 +30,8 @@ def at_working_rate(waveform: Tensor, rate: int) -> Tensor:
     waveform, rate = waveform.float(), 25 * round(rate / 25)
     if rate == SAMPLE_RATE or not waveform.shape[-1]:
         return waveform
-    return _resampler(rate, waveform.device)(waveform)
+    with torch.device("cpu"):  # The resampler computes its lengths in tensors.
+        return _resampler(rate, waveform.device)(waveform)
 
 
 class Speech:

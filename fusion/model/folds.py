@@ -23,6 +23,18 @@ class Folds:
     def take(self, rows: Tensor) -> "Folds":
         return Folds(self.training[:, rows], self.held_out[rows], self.unit)
 
+    def alignment(self, by_fold: Tensor, whole: Tensor, genuine: Tensor) -> Tensor:
+        """(offsets, slopes) that put each fold's scores (folds, trials) on the scale of `whole`.
+
+        A threshold is set on the folds' fits but used with the whole's, so they must agree. The
+        lines match the two class means of each fold's training trials.
+        """
+        sides = torch.stack([self.training & ~genuine, self.training & genuine])
+        own, wanted = ((sides * scores).sum(2) / sides.sum(2) for scores in (by_fold, whole))
+        slope = (wanted[1] - wanted[0]) / (own[1] - own[0])
+        slope = torch.where((slope > 0) & slope.isfinite(), slope, 1)
+        return torch.stack([wanted[0] - slope * own[0], slope])
+
 
 def make_folds(trials: Trials, seed: int) -> Folds:
     """Folds over the best ids that leave both classes on both sides: people, claims, or rows."""

@@ -67,17 +67,22 @@ class Rbf(CentredKernel):
 
 
 class Polynomial(CentredKernel):
-    """(γ x·c + coef0) ** degree."""
+    """(γ x·c + coef0) ** degree. An input so far from zero that this would lose its digits is
+    centred first."""
 
     def __init__(self, degree: int, coef0: float) -> None:
         super().__init__()
         self.degree, self.coef0 = degree, coef0
 
+    def place(self, x: Tensor, genuine: Tensor, gamma: float) -> None:
+        super().place(x, genuine, gamma)
+        self.origin *= self.origin.abs() > 30 * x.std(0)
+
     def gram(self, x: Tensor, centres: Tensor) -> Tensor:
-        return (x @ (centres * (2 * self.log_scale).exp()).T + self.coef0) ** self.degree
+        return (Basis.forward(self, x) @ Basis.forward(self, centres).T + self.coef0) ** self.degree
 
     def diagonal(self, x: Tensor) -> Tensor:
-        return (x.square() @ (2 * self.log_scale).exp() + self.coef0) ** self.degree
+        return (Basis.forward(self, x).square().sum(1) + self.coef0) ** self.degree
 
 
 class Whitening:

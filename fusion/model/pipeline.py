@@ -59,7 +59,7 @@ class FusionModel(Part, name="fusion_model"):
         super().__init__()
         require_count("finetune", least=0, steps=finetune_steps)
         require_positive("finetune", learning_rate=learning_rate)
-        self.steps = nn.ModuleList(steps)
+        self.steps: Any = nn.ModuleList(steps)
         self.finetune_steps, self.learning_rate = finetune_steps, learning_rate
         self.operating_point = operating_point or OperatingPoint()
         self.seed, self.inputs, self.fold_unit = seed, list(inputs), fold_unit
@@ -269,7 +269,11 @@ class FusionModel(Part, name="fusion_model"):
         NaN is a missing score. A trial with no score has a NaN ratio and is rejected.
         """
         if isinstance(scores, Mapping):
-            table = torch.stack([torch.as_tensor(column) for column in scores.values()], 1)
+            columns = [
+                torch.as_tensor(own, dtype=torch.float64, device=self.sign.device)
+                for own in scores.values()
+            ]
+            table = torch.stack(columns, 1)
             scores = Trials(list(scores), table, table[:, 0])
         if isinstance(scores, Trials):
             scores = scores.columns(self.inputs)

@@ -15,8 +15,10 @@ from fusion.tensors import group_reduce
 Candidate = TypeVar("Candidate")
 
 
-def fold_losses(scores: Tensor, genuine: Tensor, folds: Folds) -> Tensor:
-    """Each fold's part of the Cllr of the out-of-fold `scores`, once they are calibrated."""
+def fold_losses(by_fold: Tensor, whole: Tensor, genuine: Tensor, folds: Folds) -> Tensor:
+    """Each fold's part of the calibrated out-of-fold Cllr, from its scores (folds, trials)."""
+    offsets, slopes = folds.alignment(by_fold, whole, genuine)[..., None]
+    scores = (offsets + slopes * by_fold).gather(0, folds.held_out.clamp(min=0)[None])[0]
     held = folds.held_out >= 0
     scores, genuine = scores[held], genuine[held]
     offset, slope = calibrate(scores, genuine)

@@ -12,10 +12,11 @@ from fusion.model.folds import Folds
 from fusion.model.fusers.base import Fuser
 from fusion.model.normalizers import Normalizer, spread
 from fusion.parts import Part
-from fusion.tensors import quantiles, sorted_values
+from fusion.tensors import quantiles, sample_per_class, sorted_values
 
 # A fuser that is not monotone only sees inputs between these impostor and genuine quantiles.
 TRUSTED = (0.05, 0.95)
+ALIGNING_TRIALS = 3000  # Of each class.
 
 
 class Step(Part, name="step"):
@@ -29,23 +30,29 @@ class Step(Part, name="step"):
     ) -> None:
         super().__init__()
         self.name, self.inputs, self.normalizer, self.fuser = name, list(inputs), normalizer, fuser
-        self.declare(buffers="impostor_mean separation reliability bounds")
+        self.declare(buffers="impostor_mean separation reliability bounds alignment")
 
+    @torch.no_grad()
     def cross_fit(self, x: Tensor, genuine: Tensor, folds: Folds, repeats: bool) -> "FittedStep":
         """With `repeats`, equal rows are one trial."""
         rows = self._training_rows(x, genuine, folds)
         filled = torch.where(x.isnan(), x.nanmedian(0).values, x)
-        normalised = self.normalizer.fit(filled[rows], genuine[rows])(filled).detach()
+        normalised = self.normalizer.fit(filled[rows], genuine[rows])(filled)
         self._learn_classes(normalised.masked_fill(x.isnan(), torch.nan), genuine)
         if len(self.inputs) == 1:
             return FittedStep(self, [copy.deepcopy(self) for _ in folds.training])
         if repeats:
             rows = rows[_first_of_equal(filled[rows], genuine[rows])]
         self.learn(bounds=self.bounds[:0] if self.fuser.monotone else self.bounds)
-        fusers = self.fuser.cross_fit(
-            self.prepare(x[rows]).detach(), genuine[rows], folds.take(rows)
-        )
-        return FittedStep(self, [copy.deepcopy(self, {id(self.fuser): own}) for own in fusers])
+        prepared, genuine, folds = self.prepare(x[rows]), genuine[rows], folds.take(rows)
+        fusers = self.fuser.cross_fit(prepared, genuine, folds)
+        some = sample_per_class(genuine, ALIGNING_TRIALS, 0)
+        whole, *by_fold = (fuser(prepared[some]) for fuser in (self.fuser, *fusers))
+        lines = folds.take(some).alignment(torch.stack(by_fold), whole, genuine[some])
+        twins = [copy.deepcopy(self, {id(self.fuser): fuser}) for fuser in fusers]
+        for twin, line in zip(twins, lines.T, strict=True):
+            twin.learn(alignment=line)
+        return FittedStep(self, twins)
 
     def _training_rows(self, x: Tensor, genuine: Tensor, folds: Folds) -> Tensor:
         """Complete trials if they are a fair part of each class, or else all that have a score."""
@@ -93,6 +100,8 @@ class Step(Part, name="step"):
         """(trials, inputs), NaN where missing, to (trials,), NaN where every input is."""
         prepared = self.prepare(x)
         fused = prepared[:, 0] if len(self.inputs) == 1 else self.fuser(prepared)
+        if len(self.alignment):
+            fused = self.alignment[0] + self.alignment[1] * fused
         return fused.masked_fill(x.isnan().all(1), torch.nan)
 
 

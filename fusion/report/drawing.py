@@ -7,7 +7,7 @@ from fusion.report.figures import INK, short
 
 
 def topology(model: FusionModel) -> Figure:
-    """Scores on the left, in the order in which the steps read them, and each step to their right."""
+    """Scores on the left, in the order that the steps read them, and each step to their right."""
     steps = {step.name: step for step in model.steps}
     places: dict[str, tuple[int, float]] = {}
 

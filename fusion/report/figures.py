@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -51,7 +52,7 @@ def _single(xlabel: str, ylabel: str, left: float = 0.13) -> tuple[Figure, Axes]
     return figure, axes
 
 
-def _lines(axes: Axes, curves: Mapping[str, tuple], leading: Sequence[str], legend: str) -> None:
+def _lines(axes: Axes, curves: Mapping[str, tuple], leading: Sequence[str], legend: Any) -> None:
     """The leading systems and the first few others in colour, and the rest in grey."""
     named = list(dict.fromkeys([*leading, *curves]))[: len(COLOURS) + 1]
     for name in curves.keys() - set(named):

@@ -91,11 +91,13 @@ class Leaderboard:
             f"Ranked by out-of-fold dev {self.measure}. *: not significantly worse than the best."
         )
         grid = Grid("", ["Job", *self.varied, "dev EER %", "dev Cllr", ""], rows, note)
-        failures = [
-            f"Failed: {' '.join(f'{k}={e.settings[k]}' for k in self.varied if k in e.settings)}: {e.cause}\n"
-            for e in self.failed
-        ]
+        failures = [f"Failed: {self._described(e)}: {e.cause}\n" for e in self.failed]
         return "".join([grid.text() if rows else "", *failures])
+
+    def _described(self, entry: Entry) -> str:
+        return " ".join(
+            f"{key}={value}" for key, value in entry.settings.items() if key in self.varied
+        )
 
     def write(self, folder: Path) -> None:
         from fusion.report.figures import styled, sweep_panels

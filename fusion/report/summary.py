@@ -168,7 +168,8 @@ def terminal_text(results: Results) -> str:
     for name in results.headline:
         if "far" in (own := _of(results).get(name, {})):
             lines.append(
-                f"{name} on eval, at {results.operating_point}: FAR {percent(own['far'])}%, FRR "
-                f"{percent(own['frr'])}%, Cllr {number(own['cllr'])} (minimum {number(own['min_cllr'])})"
+                f"{name} on eval, at {results.operating_point}: FAR {percent(own['far'])}%, "
+                f"FRR {percent(own['frr'])}%, Cllr {number(own['cllr'])} "
+                f"(minimum {number(own['min_cllr'])})"
             )
     return "\n".join(lines)

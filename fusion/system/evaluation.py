@@ -158,8 +158,8 @@ def measure_as_given(dataset: Dataset, point: OperatingPoint, replicates: int) -
         _identify(summary, trials, systems)
         summary.compare(min(summary.measures, key=lambda name: summary.measures[name]["eer"]))
         notes += [
-            f"{name} looks like a distance, as genuine scores are lower. Turned round, as data.dev= "
-            f"or training would do, its EER is {100 * (1 - found['eer']):.3f}%."
+            f"{name} looks like a distance, as genuine scores are lower. Turned round, as "
+            f"data.dev= would do, its EER is {100 * (1 - found['eer']):.3f}%."
             for name, found in summary.measures.items()
             if found["auc"] < 0.5
         ]

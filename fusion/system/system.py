@@ -123,7 +123,8 @@ class System(Part, name="system"):
         }
         if not any(listed.values()) or set(files) - set(known):
             raise InputError(f"give files as {', '.join(f'{modality}=' for modality in known)}")
-        side, features = channel_number("" if channel is None else str(channel)), {}
+        side = channel_number("" if channel is None else str(channel))
+        features: dict[str, list[Tensor]] = {}
         for modality, paths in listed.items():
             if paths:
                 matchers = {n: m for n, m in self.matchers.items() if m.modality == modality}

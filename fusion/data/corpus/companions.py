@@ -63,7 +63,7 @@ def archived_embeddings(path: Path, samples: list[Sample]) -> list[Sample]:
     for sample in samples:
         for alias in {*sample.aliases, sample.label}:
             named[alias].append(sample)
-    found = []
+    found: list[Sample] = []
     for key in keys:
         if len({(sample.subject, sample.stem, sample.channel) for sample in named[key]}) > 1:
             raise InputError(f"{path}: '{key}' fits several samples; name arrays by subject/stem")

@@ -44,14 +44,14 @@ def _fetch(url: str, checksum: str | None, downloads: Path) -> Path:
 
 
 def _voices(root: Path, archives: list[Path]) -> Iterator[tuple[str, ...]]:
-    """Speakers with the fewest chapters are background; the others enrol and probe in different ones."""
+    """Speakers of one chapter are background first; others enrol and probe in different ones."""
     utterances: dict[tuple[str, ...], bytes] = {}
     for path in archives:
         with blaming(path, tarfile.TarError, EOFError), tarfile.open(path, "r|gz") as archive:
             for member in archive:
-                name = re.search(r"(\d+)-(\d+)-(\d+)\.flac$", member.name)
-                if name and (file := archive.extractfile(member)):
-                    utterances[name.groups()] = file.read()
+                found = re.search(r"(\d+)-(\d+)-(\d+)\.flac$", member.name)
+                if found and (file := archive.extractfile(member)):
+                    utterances[found.groups()] = file.read()
     speakers = {
         speaker: sorted(grouped(own, lambda key: key[1]).values(), key=len)
         for speaker, own in grouped(sorted(utterances), lambda key: key[0]).items()

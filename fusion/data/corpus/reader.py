@@ -114,7 +114,7 @@ def _notes(samples: list[Sample], groups: list[str]) -> list[str]:
     timed = [sample.words is not None for sample in samples if sample.modality == VOICE]
     if not all(timed):
         notes.append(
-            f"Words were found from the signal in {timed.count(False):,} of {len(timed):,} recordings."
+            f"Words came from the signal in {timed.count(False):,} of {len(timed):,} recordings."
         )
     people = grouped(samples, lambda sample: (sample.modality, sample.subject)).values()
     splits = [{sample.split for sample in own} for own in people]

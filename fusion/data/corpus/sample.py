@@ -50,7 +50,7 @@ class Sample:
 
     @cached_property
     def aliases(self) -> list[str]:
-        """The names by which a transcript, a trial list or an archive may call it, longest first."""
+        """What a transcript, a trial list or an archive may call it, longest first."""
         parts = PurePosixPath(self.name).parts
         tails = ["/".join(parts[i:]) for i in range(len(parts))]
         bare = [tail.removesuffix(PurePosixPath(tail).suffix) for tail in tails]

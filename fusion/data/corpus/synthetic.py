@@ -11,12 +11,15 @@ from fusion.data.corpus.sample import BACKGROUND, DEV, ENROL, EVAL, PROBE
 RATE = 8000
 WORDS = 10
 ENROLMENTS, PROBES = 4, 5
-VOWELS = np.array([[730, 1090, 2440], [530, 1840, 2480], [270, 2290, 3010], [570, 840, 2410], [300, 870, 2240]])  # fmt: skip
+VOWELS = np.array(
+    [[730, 1090, 2440], [530, 1840, 2480], [270, 2290, 3010], [570, 840, 2410], [300, 870, 2240]]
+)
 HEIGHT, WIDTH = 56, 46
 # Rows of (x, y, width, height, brightness): head, hair, eyes, brows, nose and mouth.
 FACE_PARTS = np.array([
-    [0, 0.05, 0.62, 0.8, 0.75], [0, -0.8, 0.6, 0.3, -0.3], [-0.3, -0.15, 0.12, 0.06, -0.35],
-    [0.3, -0.15, 0.12, 0.06, -0.35], [-0.3, -0.32, 0.18, 0.04, -0.2], [0.3, -0.32, 0.18, 0.04, -0.2],
+    [0, 0.05, 0.62, 0.8, 0.75], [0, -0.8, 0.6, 0.3, -0.3],
+    [-0.3, -0.15, 0.12, 0.06, -0.35], [0.3, -0.15, 0.12, 0.06, -0.35],
+    [-0.3, -0.32, 0.18, 0.04, -0.2], [0.3, -0.32, 0.18, 0.04, -0.2],
     [0, 0.15, 0.08, 0.18, 0.12], [0, 0.5, 0.24, 0.06, -0.25],
 ])  # fmt: skip
 FACE_VARIETY = np.array([0.035, 0.035, 0.025, 0.015, 0.06])
@@ -48,7 +51,8 @@ def _speak(traits: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray,
     """Words of a hiss and a vowel: a gliding sawtooth through three formants."""
     pitch, glide, tempo, hiss, tract, tilt, liveliness = traits[:7]
     formants = VOWELS * np.exp(0.05 * tract + 0.035 * traits[7:22].reshape(VOWELS.shape))
-    pieces, words = [], []
+    pieces: list[np.ndarray] = []
+    words = []
     for _ in range(WORDS):
         length = 80 * int(20 * np.exp(0.2 * tempo + 0.25 * random.normal()))
         rise = 0.08 * glide + 0.12 * np.exp(0.3 * liveliness) * random.normal()

@@ -94,7 +94,7 @@ def _merge(
     for name in {"label", "subject"} & set(shared):
         if len(differing := joined.filter(pl.col(name) != pl.col(name + "\0"))):
             raise InputError(
-                f"{source}: the trial {_describe(differing, ids)} has another {name} in another file"
+                f"{source}: the trial {_describe(differing, ids)} has another {name} elsewhere"
             )
     merged = joined.with_columns(pl.coalesce(name, name + "\0") for name in shared)
     return merged.drop(name + "\0" for name in shared)

@@ -122,7 +122,7 @@ def _read_systems(files: Any, choice: _Choice) -> list[ScoreFile]:
             raise InputError(f"{paths[0]}: name each system, as {{face:FILE,voice:FILE}}")
     if not named:
         raise InputError("no score file was given")
-    systems = []
+    systems: list[ScoreFile] = []
     for name, source in named.items():
         classes, reading = _classes(source), choice.reading(name)
         file = _read_classes(classes, reading) if classes else read_scores(as_path(source), reading)

@@ -42,7 +42,7 @@ def check_export(layout: str, trials: Trials) -> None:
 
 
 def export(path: Path, layout: str, trials: Trials, fused: Tensor) -> None:
-    """Kaldi's `claim probe score`, or bob's `claim subject probe score` (`±1 score` without ids)."""
+    """Kaldi's `claim probe score`, or bob's `claim subject probe score` (`±1 score` if no ids)."""
     ids = trials.ids.select(pl.all().str.replace_all(r"\s", "%20").fill_null("-"))
     genuine, score = (
         _series("genuine", trials.genuine),

@@ -22,10 +22,9 @@ def mel_energies(speech: Speech, bands: int) -> Tensor:
         filters = melscale_fbanks(FFT_SIZE // 2 + 1, 0, SAMPLE_RATE / 2, bands, SAMPLE_RATE)
         window = torch.hamming_window(WINDOW, periodic=False)
     both_parts = filters.repeat_interleave(2, 0)
-    return torch.cat([
-        torch.view_as_real(torch.fft.rfft(block * window, FFT_SIZE)).flatten(1).square_() @ both_parts
-        for block in frames.split(block_rows(FFT_SIZE, frames))
-    ])  # fmt: skip
+    blocks = frames.split(block_rows(FFT_SIZE, frames))
+    spectra = (torch.view_as_real(torch.fft.rfft(block * window, FFT_SIZE)) for block in blocks)
+    return torch.cat([spectrum.flatten(1).square_() @ both_parts for spectrum in spectra])
 
 
 def frequency_filter(log_energies: Tensor) -> Tensor:
@@ -41,7 +40,7 @@ def deltas(values: Tensor) -> Tensor:
 
 
 def spectral_features(speech: Speech, bands: int, range_db: float) -> list[Tensor]:
-    """Each recording's features (frames, 3 × bands), for frames within `range_db` of its loudest."""
+    """Each recording's features (frames, 3 × bands), within `range_db` of its loudest frame."""
     energies = mel_energies(speech, bands)
     total = energies.sum(1)
     loudest = speech.per_recording(total, "amax").clamp(min=1e-30)

@@ -15,7 +15,7 @@ from fusion.tensors import LOG2_E, block_rows, group_reduce, owners_of, permutat
 
 VARIANCE_FLOOR = 1e-3  # Of the narrower of each dimension's overall and within-cluster variances.
 LLOYD_STEPS = 10
-SEED_FRAMES = 20_000
+SEED_FRAMES, SEED_DRAWS = 20_000, 4
 PIECE_FRAMES = 128
 
 
@@ -36,7 +36,7 @@ def normalise_(log2_joint: Tensor, dim: int) -> tuple[Tensor, Tensor, Tensor]:
 
 
 class GMM(Part, name="gmm"):
-    """`components` diagonal Gaussians. EM stops when the mean log-likelihood gains less than `tol`."""
+    """Diagonal Gaussians. EM stops when the mean log-likelihood gains less than `tol`."""
 
     def __init__(
         self, components: int = 32, max_iter: int = 30, tol: float = 1e-3, seed: int = 0
@@ -74,7 +74,7 @@ class GMM(Part, name="gmm"):
         """k-means on a sample, from k-means++ seeds. Returns the variance floor."""
         chosen = permutation(len(frames), self.seed, frames.device)
         x = (frames[chosen[: max(SEED_FRAMES, 40 * self.components)]] - centre).double()
-        means = _spread_seeds(x[: 32 * self.components], self.components, self.seed)
+        means = _spread_seeds(x[: max(2000, 8 * self.components)], self.components, self.seed)
         for _ in range(LLOYD_STEPS):
             nearest = torch.addmm(means.square().sum(1), x, means.T, alpha=-2).argmin(1)
             counts = group_reduce(torch.ones_like(nearest), nearest, self.components)
@@ -157,15 +157,16 @@ class GMM(Part, name="gmm"):
 
 
 def _spread_seeds(x: Tensor, count: int, seed: int) -> Tensor:
-    """k-means++: each seed is drawn by its squared distance from the seeds before it."""
-    luck = (permutation(count, seed, x.device) + 0.5) / count
-    norms, seeds = x.square().sum(1), [x[:1]]
-    distance = torch.full_like(norms, torch.inf)
-    for draw in luck[1:, None]:
-        latest = seeds[-1][0]
-        distance = torch.minimum(
-            distance, torch.addmv(norms + latest @ latest, x, latest, alpha=-2).relu()
-        )
+    """Greedy k-means++: each seed is the best of a few, drawn by their squared distances."""
+    luck = (permutation(count * SEED_DRAWS, seed, x.device) + 0.5) / (count * SEED_DRAWS)
+    norms, seeds = x.square().sum(1), []
+    distance = 4 * (norms.max() + 1).expand_as(norms)
+    for draws in luck.view(count, SEED_DRAWS):
         cumulative = distance.cumsum(0)
-        seeds.append(x[torch.searchsorted(cumulative, draw * cumulative[-1])])
-    return torch.cat(seeds)
+        drawn = torch.searchsorted(cumulative, draws * cumulative[-1])
+        to_drawn = torch.addmm(norms + norms[drawn, None], x[drawn], x.T, alpha=-2).relu_()
+        nearest = torch.minimum(distance, to_drawn)
+        best = nearest.sum(1).argmin(0, keepdim=True)
+        distance = nearest[best][0]
+        seeds.append(drawn[best])
+    return x[torch.cat(seeds)]

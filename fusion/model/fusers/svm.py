@@ -19,8 +19,10 @@ from fusion.trials import Trials
 
 AUTO = "auto"
 #: What `auto` tries: C times the number of trials, and gamma over its usual value.
-TOTAL_COSTS = (0.5, 8, 120, 2000, 30_000)
+TOTAL_COSTS = (120, 2000, 30_000)
 GAMMA_FACTORS = (0.25, 4)
+#: Tried first with the monotone kernel, which then keeps to its prior.
+PRIOR_COSTS = (0.5, 8)
 
 
 class _Fit(NamedTuple):
@@ -88,15 +90,15 @@ class KernelSVM(Fuser, name="svm"):
     @torch.no_grad()
     def cross_fit(self, x: Tensor, genuine: Tensor, folds: Folds) -> list[Self]:
         x, genuine = training_data(x, genuine)
-        costs = [total / len(x) for total in TOTAL_COSTS] if self.C == AUTO else [float(self.C)]
-        gamma = self._first_gamma(x)
-        fits = self._path(x, genuine, folds, gamma, costs)
-        best = self._best(fits, folds) if self.C == AUTO else next(fits)
+        usual = self._first_gamma(x)
+        best = self._best_cost(x, genuine, folds, usual)
         if self.gamma == AUTO and self.kernel != "linear":
-            others = (
-                next(self._path(x, genuine, folds, gamma * f, [best.C])) for f in GAMMA_FACTORS
-            )
+            others = [
+                next(self._path(x, genuine, folds, usual * f, [best.C])) for f in GAMMA_FACTORS
+            ]
             best = self._best(iter([best, *others]), folds)
+            if best.gamma != usual and self.C == AUTO:
+                best = self._best_cost(x, genuine, folds, best.gamma)
         self.C, self.gamma, self.basis = best.C, best.gamma, best.problem.basis
         self._adopt(best.problem, best.whole)
         return [copy.deepcopy(self)._adopt(best.problem, w) for w in best.by_fold]
@@ -127,21 +129,27 @@ class KernelSVM(Fuser, name="svm"):
                 C, gamma, problem, whole, [problem.refine(C * own, whole) for own in by_fold]
             )
 
+    def _best_cost(self, x: Tensor, genuine: Tensor, folds: Folds, gamma: float) -> _Fit:
+        if self.C != AUTO:
+            return next(self._path(x, genuine, folds, gamma, [float(self.C)]))
+        totals = PRIOR_COSTS * self.monotone + TOTAL_COSTS
+        return self._best(self._path(x, genuine, folds, gamma, [c / len(x) for c in totals]), folds)
+
     def _best(self, fits: Iterator[_Fit], folds: Folds) -> _Fit:
         def losses(fit: _Fit) -> Tensor:
-            genuine, margins = fit.problem.genuine, fit.problem.margins(torch.stack(fit.by_fold, 1))
-            own = margins.gather(1, folds.held_out.clamp(min=0)[:, None])[:, 0]
-            return fold_losses(torch.where(genuine, own, -own), genuine, folds)
+            genuine, solutions = fit.problem.genuine, torch.stack([fit.whole, *fit.by_fold], 1)
+            scores = fit.problem.margins(solutions).T * (2 * genuine - 1)
+            return fold_losses(scores[1:], scores[0], genuine, folds)
 
         return simplest_good((fit, losses(fit)) for fit in fits)
 
     def _weights(self, genuine: Tensor, rows: Tensor | None = None) -> Tensor:
-        """Each trial's share of C: zero outside `rows`."""
+        """Each trial's share of C: zero outside `rows`, and one on average over all the trials."""
         rows = torch.ones_like(genuine) if rows is None else rows
         weights = rows.double()
         if self.balanced:
             weights[rows] = balancing_weights(genuine[rows])
-        return weights
+        return weights / weights.mean()
 
     def _adopt(self, problem: HingeProblem, w: Tensor) -> Self:
         self.learn(weight=problem.weights(w), bias=w[0])

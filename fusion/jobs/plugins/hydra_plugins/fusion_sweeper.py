@@ -8,9 +8,6 @@ from fusion.errors import InputError
 
 
 class Sweeper(BasicSweeper):
-    # Hydra only starts plugins whose module is in this package.
-    __module__ = "hydra_plugins.fusion"
-
     def sweep(self, arguments: list[str]) -> Any:
         assert self.config is not None and self.launcher and self.hydra_context
         if "sweep" not in self.config:

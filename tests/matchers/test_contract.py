@@ -1,0 +1,43 @@
+"""What every configured matcher does."""
+
+import numpy as np
+import pytest
+import torch
+from omegaconf import OmegaConf
+
+from fusion.data.corpus.reader import read_corpus
+from fusion.jobs.build import build
+from fusion.jobs.config import CONF, plain
+from fusion.system.features import extract
+from tests.support import tensor
+
+
+@pytest.fixture(params=sorted(CONF.glob("matchers/*.yaml")), ids=lambda path: path.stem)
+def matcher(request):
+    [found] = plain(
+        OmegaConf.create({"seed": 0, "own": OmegaConf.load(request.param)}).own
+    ).values()
+    return build(found)
+
+
+def features(matcher, signals):
+    return extract({"own": matcher}, [(signal, None) for signal in signals])["own"]
+
+
+def test_a_score_does_not_depend_on_the_batch(matcher, corpus, device):
+    samples = read_corpus(corpus).select(matcher.modality)[:81]
+    signals, subjects = [sample.read(device)[0] for sample in samples], [i // 9 for i in range(81)]
+    training = features(matcher, signals)
+    matcher.fit(training, subjects).fit_cohort(training, subjects)
+    templates = [matcher.enrol(training[:4]), matcher.enrol(training[9:11])]
+    short, long = signals[5][:8000], torch.cat(signals[10:14])
+    alone = matcher(features(matcher, [short]), templates[:1])
+    together = matcher(features(matcher, [long, short, long]), templates[::-1])
+    assert alone.shape == (1, 1, len(matcher.columns("own")))
+    assert torch.allclose(alone[0, 0], together[1, 1], atol=1e-3)
+
+
+def test_a_sample_with_nothing_in_it_has_no_features(matcher, device):
+    noise = np.random.default_rng(0).normal(size=8000).astype("f4") / 10
+    empty = [0 * noise, noise] if matcher.modality == "voice" else [np.ones((60, 50), "f4")]
+    assert not any(map(len, features(matcher, [tensor(signal, device) for signal in empty])))

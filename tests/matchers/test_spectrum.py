@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.mixture import GaussianMixture
+
+import fusion
+from fusion.matchers.spectrum.features import deltas, frequency_filter
+from fusion.matchers.spectrum.matcher import LikelihoodMatcher
+from tests.support import tensor
+
+
+def clusters(count=4000, seed=0):
+    centres = 2 * np.random.default_rng(9).normal(size=(6, 5))
+    random = np.random.default_rng(seed)
+    return (centres[random.integers(6, size=count)] + random.normal(size=(count, 5))).astype("f4")
+
+
+def as_scikit_learn(gmm, means=None):
+    twin = GaussianMixture(gmm.components, covariance_type="diag")
+    twin.weights_, own, variances = (
+        t.detach().cpu().double().numpy() for t in (gmm.weights, gmm.means, gmm.variances)
+    )
+    twin.means_, twin.precisions_cholesky_ = own if means is None else means, variances**-0.5
+    return twin
+
+
+def test_likelihoods_and_training_match_scikit_learn(device):
+    x = clusters()
+    gmm = fusion.GMM(6, max_iter=30, tol=0).fit(tensor(x, device))
+    found = gmm(tensor(x, device)).detach().cpu().numpy()
+    assert found == pytest.approx(as_scikit_learn(gmm).score_samples(x), abs=1e-3)
+    assert (
+        found.mean()
+        > GaussianMixture(6, covariance_type="diag", random_state=0).fit(x).score(x) - 0.01
+    )
+
+
+def test_map_enrolment_and_scoring_match_the_formulas(device):
+    matcher = LikelihoodMatcher(fusion.GMM(6)).fit([tensor(clusters(), device)], [0])
+    enrolment, probe = clusters(300, 1) + 0.5, clusters(200, 2) + 0.5
+    ubm = as_scikit_learn(matcher.ubm)
+    shares = ubm.predict_proba(enrolment)
+    means = (shares.T @ enrolment + 16 * ubm.means_) / (shares.sum(0)[:, None] + 16)
+    template = matcher.enrol(tensor(enrolment, device).split(170))
+    assert template.detach().cpu().numpy() == pytest.approx(means, abs=1e-3)
+    expected = as_scikit_learn(matcher.ubm, means).score(probe) - ubm.score(probe)
+    assert matcher([tensor(probe, device)], [template]).item() == pytest.approx(expected, abs=1e-3)
+
+
+def test_frames_far_from_zero_keep_their_variances(device):
+    x = np.random.default_rng(0).normal(size=(2000, 3)).astype("f4")
+    x[:1000] += 9999
+    variances = fusion.GMM(2).fit(tensor(x, device)).variances
+    assert variances.flatten().tolist() == pytest.approx([1] * 6, abs=0.15)
+
+
+def test_frequency_filtering_by_hand():
+    assert frequency_filter(tensor([[1.0, 2, 4, 8]])).tolist() == [[2, 3, 6, -4]]
+
+
+def test_deltas_match_torchaudio():
+    from torchaudio.functional import compute_deltas
+
+    x = tensor(clusters(50))
+    assert torch.allclose(deltas(x), compute_deltas(x.T, mode="constant").T, atol=1e-5)

@@ -1,0 +1,55 @@
+from statistics import NormalDist
+
+import numpy as np
+import pytest
+
+import fusion
+from fusion.metrics.bootstrap import Bootstrap
+from tests.support import as_trials, score_table, tensor
+
+
+def test_intervals_cover_the_true_eer_despite_effects_of_both_people():
+    people, probes, gap = 40, 8, 3.0
+    trials, random = as_trials(score_table(people, probes)), np.random.default_rng(0)
+    subject, _, claim = np.indices((people, probes, people)).reshape(3, -1)
+    truth, covered = NormalDist().cdf(-gap / 2 / (1 + 2 * 0.5**2) ** 0.5), []
+    for _ in range(200):
+        as_claim, as_subject = 0.5 * random.normal(size=(2, people))
+        scores = gap * (claim == subject) + as_claim[claim] + as_subject[subject]
+        scores += random.normal(size=len(claim))
+        summary = fusion.summarise(trials, {"s": tensor(scores)}, replicates=400)
+        low, high = summary.measures["s"]["eer_interval"]
+        covered.append(low <= truth <= high)
+    assert 0.90 <= np.mean(covered) <= 0.99
+
+
+def test_a_replicate_is_the_sample_with_its_people_repeated(device):
+    trials = as_trials(score_table(), device)
+    scores = trials.scores[:, 0]
+    summary = fusion.summarise(trials, {"s": scores}, replicates=5)
+    draws = Bootstrap(trials, 5).draws[1:, 1:].long()
+    claim, subject = trials.people[:, 0].long().unbind(1)
+    for drawn, found in zip(draws.T, summary.replicates["s"]["eer"].tolist(), strict=True):
+        repeats = drawn[claim] * drawn[subject].masked_fill(claim == subject, 1)
+        exact = fusion.eer(
+            scores.repeat_interleave(repeats), trials.genuine.repeat_interleave(repeats)
+        )
+        assert found == pytest.approx(exact, abs=0.5 / 120)  # Half a genuine trial.
+
+
+def test_differences_are_paired():
+    trials = as_trials(score_table())
+    a = trials.scores[:, 0]
+    summary = fusion.summarise(trials, {"a": a, "twin": 2 * a, "better": a + 0.3 * trials.genuine})
+    assert summary.difference("a", "twin")["interval"] == [0, 0]
+    assert summary.difference("a", "better")["interval"][0] > 0
+    assert summary.measures["a"]["eer_interval"][0] < summary.measures["better"]["eer_interval"][1]
+
+
+@pytest.mark.parametrize(
+    ("ids", "unit"), [(["claim", "subject"], "people"), (["claim"], "claims"), ([], "rows")]
+)
+def test_the_ids_that_exist_are_resampled(ids, unit):
+    full = as_trials(score_table())
+    trials = fusion.Trials(full.names, full.scores, full.labels, full.ids.select(ids))
+    assert fusion.summarise(trials, {"a": trials.scores[:, 0]}, replicates=20).unit == unit

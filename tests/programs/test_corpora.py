@@ -1,0 +1,141 @@
+"""Both programs on corpora."""
+
+import hashlib
+import io
+import shutil
+import tarfile
+import threading
+import zipfile
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from itertools import product
+
+import numpy as np
+import pytest
+import soundfile
+from PIL import Image
+
+import fusion
+
+QUICK = "f1=weighting", "f2=logistic"
+
+
+def test_fusion_helps_and_the_saved_model_repeats_the_run(corpus_run, programs):
+    assert corpus_run.measure() < min(map(corpus_run.measure, ("spectral", "prosody", "face")))
+    assert corpus_run.measure(key="rank1") > corpus_run.measure("prosody", "rank1")
+    again = programs.evaluate(f"model={corpus_run}", "cache=null")
+    assert again.table()["fused"].to_numpy() == pytest.approx(corpus_run.table()["fused"], abs=1e-3)
+
+
+@pytest.mark.parametrize("normalizer", ["zscore", "histogram"])
+@pytest.mark.parametrize(
+    ("topology", "steps"),
+    [("one_step", 1), ("two_step_A", 2), ("two_step_B", 2), ("three_step", 3)],
+)
+def test_every_topology_with_every_mix_of_fusers(topology, steps, normalizer, corpus_run, programs):
+    scores = f"data.dev={corpus_run}/scores.csv", f"data.eval={corpus_run}/scores.csv"
+    settings = "data.columns=[prosody.*,spectral,face]", "svm.C=0.01", "svm.gamma=1", "bootstrap=0"
+    for mix in product(("svm", "weighting", "logistic"), repeat=steps):
+        fusers = [f"f{i}={name}" for i, name in enumerate(mix, 1)]
+        run = programs.train(
+            *scores, *settings, f"fusion={topology}", f"normalizer={normalizer}", *fusers
+        )
+        assert [step.fuser.registered_name for step in fusion.load(run).fusion.steps] == list(mix)
+        assert run.measure() < 0.12
+
+
+def test_chimeric_trials_and_a_stolen_modality(corpus, programs):
+    run = programs.train(f"data.root={corpus}", "data.chimeric=true", "data.trials=4000", *QUICK)
+    assert (
+        len(run.table()) == 4000
+        and run.json("summary")["resampled"]["eval"] == "people of voice and face"
+    )
+    assert min(run.measure(key="far_with_stolen").values()) > run.measure(key="far")
+    assert run.measure(key="rank1") > 0.7
+    assert programs.evaluate(f"model={run}").table().equals(run.table())
+
+
+@pytest.mark.parametrize(("kept", "score"), [("voice", "spectral"), ("face", "face")])
+def test_one_modality_in_plain_folders(kept, score, corpus, corpus_run, programs, tmp_path):
+    shutil.copytree(corpus / kept, tmp_path / "own" / kept)
+    assert programs.train("data.root=own", *QUICK).measure() < 0.3
+    tested = programs.evaluate(f"model={corpus_run}", "data.root=own")
+    assert (
+        tested.table()["claim"].n_unique() == 36 and tested.measure() < tested.measure(score) + 0.02
+    )
+
+
+def test_embeddings_are_one_more_modality(corpus, programs, tmp_path):
+    root, random = shutil.copytree(corpus, tmp_path / "own"), np.random.default_rng(0)
+    people = {path.name: random.normal(size=32) for path in root.glob("voice/*")}
+    vectors = {p.stem: people[p.parent.name] + random.normal(size=32) for p in root.rglob("*.wav")}
+    np.savez(root / "ecapa.npz", **vectors)
+    run = programs.train("data.root=own", *QUICK)
+    assert (
+        fusion.load(run).inputs[-1] == "ecapa"
+        and run.measure(key="eer_without")["ecapa"] > run.measure()
+    )
+
+
+def test_a_truncated_file_is_named_before_any_work(corpus, programs, tmp_path):
+    path = shutil.copytree(corpus, tmp_path / "own") / "voice/p035/p035-8.wav"
+    path.write_bytes(path.read_bytes()[:1000])
+    assert "p035-8.wav: the recording is cut short" in programs.error(
+        "train", "data.root=own", "cache=new"
+    )
+    assert not (tmp_path / "new" / "features").exists()
+
+
+def test_fine_tuning_from_the_command_line(corpus, programs):
+    run = programs.train(
+        f"data.root={corpus}", *QUICK, "finetune.steps=5", "finetune.matcher_steps=5"
+    )
+    assert "the matchers" in run.notes().lower()
+    again = programs.evaluate(f"model={run}")
+    assert again.table()["fused"].to_numpy() == pytest.approx(run.table()["fused"], abs=1e-6)
+
+
+@pytest.fixture
+def archives(corpus, tmp_path):
+    """The official archives in miniature, behind a local server."""
+    with (
+        tarfile.open(tmp_path / "voices.tar.gz", "w:gz") as voices,
+        zipfile.ZipFile(tmp_path / "faces.zip", "w") as faces,
+    ):
+        for person, number in product(range(16), range(6)):
+            stem, flac, pgm = f"p{person:03}/p{person:03}-{number}", io.BytesIO(), io.BytesIO()
+            soundfile.write(
+                flac,
+                np.resize(soundfile.read(corpus / f"voice/{stem}.wav")[0], 90_000),
+                8000,
+                format="FLAC",
+            )
+            member = tarfile.TarInfo(f"LibriSpeech/dev-clean/{person}-{number // 3}-{number}.flac")
+            member.size = len(flac.getvalue())
+            voices.addfile(member, io.BytesIO(flac.getvalue()))
+            Image.open(corpus / f"face/{stem}.png").save(pgm, "PPM")
+            faces.writestr(f"s{person}/{number + 1}.pgm", pgm.getvalue())
+    with HTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_librispeech_orl_is_downloaded_checked_and_built(archives, programs, tmp_path):
+    def arguments(checksum):
+        voices = f"data.voices=[{{url:'{archives}/voices.tar.gz',sha256:'{checksum}'}}]"
+        return (
+            "data=librispeech_orl",
+            voices,
+            f"data.faces=[{{url:'{archives}/faces.zip'}}]",
+            "data.trials=2000",
+            *QUICK,
+        )
+
+    assert "SHA256 hash" in programs.error("train", *arguments("0" * 64))
+    run = programs.train(
+        *arguments(hashlib.sha256((tmp_path / "voices.tar.gz").read_bytes()).hexdigest())
+    )
+    assert "chimeric" in run.notes() and run.measure() < 0.25

@@ -1,0 +1,111 @@
+import math
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+import soundfile
+import torch
+
+import fusion
+from fusion.data.cache import Cache
+from fusion.data.corpus.reader import read_corpus
+from fusion.system.matcher_tuning import fused_loss, tune_matchers
+from fusion.system.matching import Matching
+from tests.support import ROOT, tensor, voiced
+
+
+def files_of(corpus, subject, sessions):
+    kinds = {"voice": "wav", "face": "png"}
+    return {
+        m: [corpus / m / subject / f"{subject}-{s}.{end}" for s in sessions]
+        for m, end in kinds.items()
+    }
+
+
+def test_verifying_gives_the_runs_own_scores(corpus, corpus_run, tmp_path, device):
+    system = fusion.load(corpus_run, device)
+    system.enrol(**files_of(corpus, "p011", range(4))).save(tmp_path / "p011")
+    for subject in ("p011", "p013"):
+        verdict = system.verify(tmp_path / "p011", **files_of(corpus, subject, [5]))
+        row = corpus_run.table().filter(pl.col("probe").str.contains(f"{subject}-5"), claim="p011")
+        assert verdict.accept == row["accept"].item() == (subject == "p011")
+        assert verdict.llr == pytest.approx(row["fused"].item(), abs=0.02)
+        assert verdict.scores["face"] == pytest.approx(row["face"].item(), abs=1e-3)
+
+
+def test_verifying_with_one_modality_or_none(corpus, corpus_run, tmp_path):
+    system, probe = fusion.load(corpus_run), files_of(corpus, "p011", [5])
+    template = system.enrol(**files_of(corpus, "p011", range(4)))
+    soundfile.write(silence := tmp_path / "silence.wav", np.zeros(8000), 8000)
+    verdict = system.verify(template, voice=silence, face=probe["face"])
+    assert math.isnan(verdict.scores["spectral"])
+    assert verdict.llr == system.verify(template, face=probe["face"]).llr
+    assert not system.verify(template, voice=silence).accept
+    with pytest.raises(fusion.InputError, match="nothing in it"):
+        system.enrol(voice=silence)
+
+
+def test_a_template_of_other_weights_is_refused(corpus, corpus_run):
+    system, files = fusion.load(corpus_run), files_of(corpus, "p011", [0])
+    template = system.enrol(**files)
+    system.matchers["face"].projection.data += 0.1
+    with pytest.raises(fusion.InputError, match="another face matcher"):
+        system.verify(template, **files)
+
+
+def test_a_damaged_model_is_refused(corpus_run, tmp_path):
+    data = bytearray((corpus_run / "model.safetensors").read_bytes())
+    data[-100] ^= 1
+    (tmp_path / "model.safetensors").write_bytes(data)
+    with pytest.raises(fusion.InputError, match="model.safetensors: it is damaged"):
+        fusion.load(tmp_path)
+
+
+def test_gradients_reach_the_matchers_and_lower_the_loss(corpus, corpus_run, cache):
+    system = fusion.load(corpus_run)
+    matching = Matching(read_corpus(corpus), system.matchers, Cache(cache), torch.device("cpu"))
+    weights = [system.matchers["spectral"].ubm.means, system.matchers["face"].projection]
+    before, optimiser, losses = (
+        [w.detach().clone() for w in weights],
+        torch.optim.Adam(weights, 2e-3),
+        [],
+    )
+    for _ in range(4):
+        optimiser.zero_grad()
+        losses.append(fused_loss(matching, system.fusion, matching.corpus.split("dev")))
+        losses[-1].backward()
+        optimiser.step()
+    assert losses[-1] < losses[0] and not any(map(torch.equal, weights, before))
+    assert tune_matchers(matching, system.fusion, 5, 0.01) in (0, 5)
+
+
+def test_the_cache_follows_files_and_settings(corpus, programs, monkeypatch, tmp_path):
+    root = shutil.copytree(corpus, tmp_path / "corpus")
+    arguments = f"data.root={root}", "matchers=[prosody]", "fusion=one_step", "f1=weighting"
+    first = programs.train(*arguments).table()
+    with monkeypatch.context() as patch:
+        patch.setattr("fusion.system.matching.score_protocol", pytest.fail)
+        patch.setattr("fusion.system.features.extract", None)
+        again = programs.train(*arguments[:-1], "f1=logistic").table()
+    assert first["prosody.log_mean_f0"].equals(again["prosody.log_mean_f0"])
+    nearest = programs.train(*arguments, "matchers.prosody.neighbours=1").table()
+    assert not first["prosody.log_mean_f0"].equals(nearest["prosody.log_mean_f0"])
+    soundfile.write(root / "voice/p011/p011-8.wav", voiced(300), 8000)
+    changed = programs.train(*arguments).table().filter(pl.col("fused").ne_missing(first["fused"]))
+    assert changed["probe"].unique().to_list() == ["voice/p011/p011-8.wav+face/p011/p011-8.png"]
+
+
+@pytest.mark.parametrize("name", ["default", "paper"])
+def test_files_of_format_1_still_give_their_results(name):
+    """The fixtures are frozen: a later format adds its own, and a migration."""
+    folder = ROOT / "tests" / "fixtures" / "format1"
+    system, expected = (
+        fusion.load(folder / f"{name}.safetensors"),
+        pl.read_csv(folder / f"{name}.csv"),
+    )
+    llr = system(tensor(expected.select(system.inputs).to_numpy()))
+    assert llr.tolist() == pytest.approx(expected["fused"].to_list(), abs=1e-6)
+    probe = {"voice": folder / "probe.flac", "face": folder / "probe.png"}
+    verdict = system.verify(folder / f"{name}.template", **probe)
+    assert verdict.llr == pytest.approx(expected["fused"][0], abs=0.01)

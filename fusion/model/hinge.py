@@ -9,7 +9,7 @@ from fusion.model.newton import minimise_hinge, signed_rows
 from fusion.tensors import block_rows, sample_per_class
 
 FIRST_TRIALS = 1500
-FIRST_CENTRES = 64
+FIRST_CENTRES = 32
 MAX_ROUNDS = 30
 # Trials this far outside the margin stay in the working set, in case the margin moves.
 SLACK = 0.4
@@ -24,14 +24,16 @@ class HingeProblem:
     """min ½|w|² + Σ cost · max(0, 1 − margin), for one set of trials and any number of costs.
 
     A trial outside the margin adds nothing, so each round solves on a working set and then checks
-    the rest. A kernel gains centres until what they miss of the support vectors, ½ Σ α² · residual,
-    is below the fraction `gap` of the objective. No trials × trials matrix is ever formed.
+    the rest. A kernel's centres double until both the last doubling's gain and what they still
+    miss of the support vectors, ½ Σ α² · residual, are within a few times the fraction `gap` of
+    the objective. No trials × trials matrix is ever formed.
     """
 
     def __init__(self, basis: Basis, x: Tensor, genuine: Tensor, gap: float) -> None:
         self.basis, self.x, self.genuine, self.gap = basis, x, genuine, gap
         self.whitening = Whitening(basis) if isinstance(basis, CentredKernel) else None
         self.all_rows: Tensor | None = None
+        self.wants_centres = False
 
     def solve(self, cost: Tensor, max_centres: int) -> Tensor:
         """The solution from scratch, choosing the kernel's centres on the way."""
@@ -59,7 +61,7 @@ class HingeProblem:
     def refine(self, cost: Tensor, w: Tensor, max_centres: int = 0) -> Tensor:
         """The solution from a warm start. Trials of zero cost take no part."""
         counted, margins = cost > 0, self.margins(w)
-        working = torch.zeros_like(counted)
+        working, before_growth = torch.zeros_like(counted), torch.inf
         for attempt in range(MAX_ROUNDS):
             # Letting trials leave the working set for ever could cycle.
             working = (working & (attempt > 3)) | (counted & (margins < 1 + SLACK))
@@ -72,23 +74,26 @@ class HingeProblem:
             w, dual = minimise_hinge(rows, cost[index], w, 0.3, self.gap, self.basis.non_negative)
             margins = self.margins(w)
             losses = cost * (1 - margins).relu()
-            allowed = self.gap * (w[1:] @ w[1:] / 2 + losses[index].sum())
+            objective = float(w[1:] @ w[1:] / 2 + losses[index].sum())
+            allowed = self.gap * objective
             settled = not losses.masked_fill(working, 0).sum() > allowed / 4
-            if not self._grow(index, rows, dual, allowed, max_centres) and settled:
+            gained = before_growth - objective > 6 * allowed
+            if max_centres and self._grow(index, rows, dual, allowed * (0.2 if gained else 2), max_centres):
+                before_growth = objective
+            elif settled:
                 break
         return w
 
-    def _grow(self, index: Tensor, rows: Tensor, dual: Tensor, allowed: Tensor, limit: int) -> bool:
-        size = rows.shape[1] - 1
-        if not self.whitening or size >= limit:
+    def _grow(self, index: Tensor, rows: Tensor, dual: Tensor, allowed: float, limit: int) -> bool:
+        if not self.whitening:
             return False
-        x = self.x[index]
+        x, size = self.x[index], rows.shape[1] - 1
         explained = torch.linalg.vector_norm(rows[:, 1:], dim=1) ** 2
         missed = dual**2 * (self.whitening.basis.diagonal(x) - explained).relu() / 2
-        if not missed.sum() > allowed:
-            return False
+        wanted = bool(missed.sum() > allowed)
+        self.wants_centres = wanted and size >= limit
         count = min(max(size, FIRST_CENTRES), limit - size, int((missed > 0).sum()))
-        return self.whitening.grow(x, missed, count)
+        return wanted and count > 0 and self.whitening.grow(x, missed, count)
 
     def _rows(self, index: Tensor) -> Tensor:
         if self.all_rows is not None:

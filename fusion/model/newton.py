@@ -61,7 +61,6 @@ def minimise(
     """The w = (bias, weights) that minimises ½|weights|² + Σ cost · loss(rows @ w)."""
     w, margin = start, rows @ start
     ridge = pad(torch.ones_like(w[1:]), (1, 0))
-    sizes = pad(0.5 ** torch.arange(STEP_HALVINGS, -1, -1, device=w.device, dtype=w.dtype), (1, 0))
     for _ in range(MAX_STEPS):
         gradient = ridge * w - (cost * loss.pull(margin)) @ rows
         curvature = cost * loss.curvature(margin)
@@ -76,20 +75,31 @@ def minimise(
         if not -(gradient @ step) > tolerance * objective:
             break
         change = rows @ step
-        pulls = loss.pull(torch.addr(margin, sizes, change)) @ (cost * change)
-        size = _zero_of(sizes, (ridge * w) @ step + sizes * ((ridge * step) @ step) - pulls)
+        size = line_search(loss, cost, margin, change, (ridge * w) @ step, (ridge * step) @ step)
         w, margin = w + size * step, margin + size * change
     return w
 
 
-def _solve(matrix: Tensor, vector: Tensor) -> Tensor:
+def solve_definite(matrix: Tensor, columns: Tensor) -> Tensor:
     factor = torch.linalg.cholesky_ex(matrix).L
-    half = torch.linalg.solve_triangular(factor, vector[:, None], upper=False)
-    return torch.linalg.solve_triangular(factor.T, half, upper=True)[:, 0]
+    half = torch.linalg.solve_triangular(factor, columns, upper=False)
+    return torch.linalg.solve_triangular(factor.T, half, upper=True)
 
 
-def _zero_of(sizes: Tensor, slopes: Tensor) -> Tensor:
-    """The step size at which the rising slope of the objective reaches zero, at most 1."""
+def _solve(matrix: Tensor, vector: Tensor) -> Tensor:
+    return solve_definite(matrix, vector[:, None])[:, 0]
+
+
+def line_search(
+    loss: Loss, cost: Tensor, margin: Tensor, change: Tensor, along: Tensor, curve: Tensor
+) -> Tensor:
+    """The step size, at most 1, at which the objective's slope reaches zero.
+
+    The slope of its penalty is `along` + size × `curve`. All the sizes are tried at once.
+    """
+    halvings = torch.arange(STEP_HALVINGS, -1, -1, device=cost.device, dtype=cost.dtype)
+    sizes = pad(0.5**halvings, (1, 0))
+    slopes = along + sizes * curve - loss.pull(torch.addr(margin, sizes, change)) @ (cost * change)
     after = (slopes < 0).sum(0, keepdim=True).clamp(1, len(sizes) - 1)
     share = slopes[after - 1] / (slopes[after - 1] - slopes[after])
     return torch.lerp(sizes[after - 1], sizes[after], share.nan_to_num().clamp(0, 1))

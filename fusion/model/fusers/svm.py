@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fusion.errors import InputError
 from fusion.model.checks import training_data
+from fusion.model.exact import MAX_TRIALS, finish_exactly
 from fusion.model.folds import Folds, make_folds
 from fusion.model.fusers.base import Fuser
 from fusion.model.hinge import HingeProblem, combine
@@ -18,6 +19,7 @@ from fusion.parts import require_choice, require_count, require_positive
 from fusion.trials import Trials
 
 AUTO = "auto"
+USUAL_CENTRES = 256
 #: What `auto` tries: C times the number of trials, and gamma over its usual value.
 TOTAL_COSTS = (120, 2000, 30_000)
 GAMMA_FACTORS = (0.25, 4)
@@ -41,7 +43,8 @@ class KernelSVM(Fuser, name="svm"):
         kernel: rbf, poly, linear, or monotone, whose output never falls when an input rises.
         gamma: The kernel's scale, or `auto`. None is 1 / inputs, or 1 for the monotone kernel.
         balanced: Give the two classes equal total weight.
-        max_centres: The most kernel centres to use; fewer are used when they suffice.
+        max_centres: The most kernel centres to use; fewer are used when they suffice. With None,
+            `fit` goes on to the exact kernel if 256 do not, or to 1,024 for many trials.
         tol: The fraction of the objective that each approximation may cost.
     """
 
@@ -53,14 +56,14 @@ class KernelSVM(Fuser, name="svm"):
         degree: int = 3,
         coef0: float = 1.0,
         balanced: bool = False,
-        max_centres: int = 4096,
+        max_centres: int | None = None,
         tol: float = 0.003,
     ) -> None:
         super().__init__()
         require_choice("svm", "kernel", kernel, ("monotone", "rbf", "poly", "polynomial", "linear"))
         given = {"C": C, "gamma": AUTO if gamma is None else gamma}
         require_positive("svm", tol=tol, **{name: v for name, v in given.items() if v != AUTO})
-        require_count("svm", degree=degree, max_centres=max_centres)
+        require_count("svm", degree=degree, max_centres=1 if max_centres is None else max_centres)
         if not isinstance(coef0, int | float) or coef0 < 0:
             raise InputError(f"svm: coef0 must be zero or more, not {coef0!r}")
         self.C, self.kernel, self.gamma, self.degree, self.coef0 = C, kernel, gamma, degree, coef0
@@ -83,9 +86,15 @@ class KernelSVM(Fuser, name="svm"):
             self.cross_fit(x, genuine, make_folds(Trials([], x[:, :0], genuine), 0))
             return self
         problem = self._problem(x, genuine, self._first_gamma(x))
-        w = problem.solve(float(self.C) * self._weights(genuine), self.max_centres)
-        self.basis = problem.basis
-        return self._adopt(problem, w)
+        cost, self.basis = float(self.C) * self._weights(genuine), problem.basis
+        small = len(x) <= MAX_TRIALS
+        limit = self.max_centres or (USUAL_CENTRES if small else 4 * USUAL_CENTRES)
+        self._adopt(problem, problem.solve(cost, limit))
+        if problem.whitening and problem.wants_centres and small and not self.max_centres:
+            start = self.weight.data, self.bias.data
+            weight, bias = finish_exactly(problem.whitening.basis, x, genuine, cost, *start, self.tol)
+            self.learn(weight=weight, bias=bias)
+        return self
 
     @torch.no_grad()
     def cross_fit(self, x: Tensor, genuine: Tensor, folds: Folds) -> list[Self]:
@@ -119,7 +128,7 @@ class KernelSVM(Fuser, name="svm"):
         problem, weights = self._problem(x, genuine, gamma), self._weights(genuine)
         # The largest C needs the most centres, so it is the one that chooses them.
         whole = problem.solve(
-            (costs[-1] if problem.whitening else costs[0]) * weights, self.max_centres
+            (costs[-1] if problem.whitening else costs[0]) * weights, self.max_centres or USUAL_CENTRES
         )
         problem.keep_features()
         by_fold = [self._weights(genuine, rows) for rows in folds.training]

@@ -81,7 +81,11 @@ def headline_row(name: str, runs: list[Summary], singles: Sequence[str]) -> list
     worse = sum(any(run.difference("fused", r)["interval"][0] > 0 for r in rivals) for run in runs)
     return [
         name,
-        *(percent(mean(system, key)) for key in ("eer", "frr_at_far_0.001") for system in ("fused", "logistic")),
+        *(
+            percent(mean(system, key))
+            for key in ("eer", "frr_at_far_0.001")
+            for system in ("fused", "logistic")
+        ),
         ", ".join(f"{single} {100 * mean(single):.2f}" for single in singles),
         number(mean("fused", "cllr") - mean("fused", "min_cllr")),
         f"{worse} of {len(runs)}",
@@ -111,7 +115,9 @@ def ablation(bench: Bench) -> Grid:
             found.append(scores_of(bench, dataset, [*base, *change]))
         cells = []
         for split, trials in dataset.splits.items():
-            summary = fusion.summarise(trials, {"with": found[0][split][system], "without": found[1][split][system]})
+            summary = fusion.summarise(
+                trials, {"with": found[0][split][system], "without": found[1][split][system]}
+            )
             gain = summary.difference("without", "with")
             cells.append(percent(gain["difference"], gain["interval"]))
         return [name, system if base == corpus else "fused, SASV", *cells]
@@ -121,7 +127,11 @@ def ablation(bench: Bench) -> Grid:
     for base in (corpus, sasv(bench, "[ecapa,aasist]")):
         rows += [row(name, "fused", base, (), own) for name, own in FUSION_ABLATIONS.items()]
         rows += [row(name, "fused", base, own, ()) for name, own in OPTIONS.items()]
-    everything = "matchers=[spectral_paper,prosody_paper,face_paper]", "normalizer=histogram", *PAPER_SVM
+    everything = (
+        "matchers=[spectral_paper,prosody_paper,face_paper]",
+        "normalizer=histogram",
+        *PAPER_SVM,
+    )
     rows.append(row("All the defaults, not the paper's recipe", "fused", corpus, (), everything))
     return Grid("EER points gained", ["Addition", "Score", "Dev", "Eval"], rows)
 

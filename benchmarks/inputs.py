@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+import polars as pl
 import torch
 from hydra import compose, initialize_config_dir
 
@@ -52,6 +54,30 @@ def dataset_of(bench: Bench, *overrides: str) -> Dataset:
     settings = bench.settings(*overrides)
     with open_workspace(settings) as workspace:
         return load_dataset(settings, workspace, ("dev", "eval"))
+
+
+def gaussian_scores(
+    count: int, gaps: list[float], device: torch.device
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """A quarter of the trials are genuine, and higher by the gaps."""
+    random = np.random.default_rng(0)
+    genuine = random.random(count) < 0.25
+    x = random.normal(size=(count, len(gaps))) + np.outer(genuine, gaps)
+    return torch.from_numpy(x).to(device), torch.from_numpy(genuine).to(device)
+
+
+def write_scores(path: Path, count: int, seed: int = 0) -> None:
+    """A synthetic table of ids and 11 scores, in which a tenth of the trials are genuine."""
+    random, people = np.random.default_rng(seed), round(count**0.5)
+    claim, subject = random.integers(people, size=(2, count))
+    subject = np.where(random.random(count) < 0.1, claim, subject)
+    ids = pl.DataFrame({"claim": claim, "subject": subject, "probe": np.arange(count)})
+    scores = {
+        f"s{i}": random.normal(size=count) + (0.4 + 0.2 * i) * (claim == subject) for i in range(11)
+    }
+    ids.select(
+        (f"p{seed}-" + pl.col(n).cast(pl.String)).alias(n) for n in ids.columns
+    ).with_columns(**scores).write_csv(path, float_precision=6)
 
 
 def parser_for(description: str | None) -> argparse.ArgumentParser:

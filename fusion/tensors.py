@@ -10,6 +10,7 @@ from torch import Tensor
 from fusion.errors import InputError
 
 LOG2_E = 1.4426950408889634
+CPU_BLOCK_BYTES = 2**21
 
 
 def sorted_values(values: Tensor) -> Tensor:
@@ -27,7 +28,7 @@ def quantiles(ascending: Tensor, levels: Tensor | Sequence[float]) -> Tensor:
 
 def block_rows(columns: int, like: Tensor) -> int:
     """Rows in a working block of `columns` columns: cache-sized on a CPU, large on a GPU."""
-    budget = 2**21
+    budget = CPU_BLOCK_BYTES
     if like.is_cuda:
         budget = torch.cuda.get_device_properties(like.device).total_memory // 64
     return max(1, budget // (max(columns, 1) * like.element_size()))

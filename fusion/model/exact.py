@@ -17,7 +17,13 @@ MAX_ON_MARGIN = 6000
 
 
 def finish_exactly(
-    basis: CentredKernel, x: Tensor, genuine: Tensor, cost: Tensor, weight: Tensor, bias: Tensor, gap: float
+    basis: CentredKernel,
+    x: Tensor,
+    genuine: Tensor,
+    cost: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    gap: float,
 ) -> tuple[Tensor, Tensor]:
     """Better weights and bias, for the basis's centres and the support vectors that join them."""
 
@@ -52,7 +58,11 @@ def finish_exactly(
         gain = (cost * loss.pull(margin)) @ change - along
         size = line_search(loss, cost, margin, change, along, curve)
         norm = norm + 2 * size * along + size**2 * curve
-        own, values, weight = own.lerp(new, size), values.lerp(new_values, size), weight * (1 - size)
+        own, values, weight = (
+            own.lerp(new, size),
+            values.lerp(new_values, size),
+            weight * (1 - size),
+        )
         bias, margin = bias + size[0] * (new_bias - bias), margin + size * change
 
         hinge = cost @ (1 - margin).relu()

@@ -10,6 +10,7 @@ from fusion.tensors import permutation
 from fusion.trials import Trials, deal_people
 
 GROUPS = 5
+ALIGNING_TRIALS = 2000  # Of each class.
 
 
 @dataclass(frozen=True)
@@ -26,14 +27,19 @@ class Folds:
     def alignment(self, by_fold: Tensor, whole: Tensor, genuine: Tensor) -> Tensor:
         """(offsets, slopes) that put each fold's scores (folds, trials) on the scale of `whole`.
 
-        A threshold is set on the folds' fits but used with the whole's, so they must agree. The
-        lines match the two class means of each fold's training trials.
+        A threshold is set on the folds' fits but used with the whole's, so they must agree. On each
+        fold's training trials, the lines match the impostors' upper tail and the classes' distance.
         """
-        sides = torch.stack([self.training & ~genuine, self.training & genuine])
-        own, wanted = ((sides * scores).sum(2) / sides.sum(2) for scores in (by_fold, whole))
-        slope = (wanted[1] - wanted[0]) / (own[1] - own[0])
+        scores, marks = torch.stack([by_fold, whole.expand_as(by_fold)]), []
+        for side, levels in ((~genuine, (0.5, 0.97)), (genuine, (0.3,))):
+            rows = side.nonzero()[:, 0]
+            rows = rows[permutation(len(rows), 0, rows.device)[:ALIGNING_TRIALS]]
+            own = scores[..., rows].masked_fill(~self.training[:, rows], torch.nan)
+            marks += own.nanquantile(own.new_tensor(levels), 2).unbind()
+        middle, tail, low_genuine = marks
+        slope = (low_genuine - middle)[1] / (low_genuine - middle)[0]
         slope = torch.where((slope > 0) & slope.isfinite(), slope, 1)
-        return torch.stack([wanted[0] - slope * own[0], slope])
+        return torch.stack([(tail[1] - slope * tail[0]).nan_to_num(), slope])
 
 
 def make_folds(trials: Trials, seed: int) -> Folds:

@@ -58,6 +58,11 @@ class HingeProblem:
         """Compute every trial's features once, for many calls of `refine` with these centres."""
         self.all_rows = self._rows(torch.arange(len(self.x), device=self.x.device))
 
+    def replace_first(self, features: Tensor) -> None:
+        """Put these in the place of the first kept features."""
+        assert self.all_rows is not None
+        self.all_rows[:, : 1 + features.shape[1]] = signed_rows(features, self.genuine)
+
     def refine(self, cost: Tensor, w: Tensor, max_centres: int = 0) -> Tensor:
         """The solution from a warm start. Trials of zero cost take no part."""
         counted, margins = cost > 0, self.margins(w)
@@ -78,7 +83,9 @@ class HingeProblem:
             allowed = self.gap * objective
             settled = not losses.masked_fill(working, 0).sum() > allowed / 4
             gained = before_growth - objective > 6 * allowed
-            if max_centres and self._grow(index, rows, dual, allowed * (0.2 if gained else 2), max_centres):
+            if max_centres and self._grow(
+                index, rows, dual, allowed * (0.2 if gained else 2), max_centres
+            ):
                 before_growth = objective
             elif settled:
                 break

@@ -24,6 +24,12 @@ class Basis(Part):
     def usual_gamma(self, inputs: int) -> float:
         return 1 / inputs
 
+    def learn_features(self, x: Tensor, genuine: Tensor) -> None:
+        """Fit the first features, if they are classifiers themselves. Each fold fits its own."""
+
+    def learned_features(self, x: Tensor) -> Tensor:
+        return x[:, :0]
+
     def place(self, x: Tensor, genuine: Tensor, gamma: float) -> None:
         self.learn(origin=x.mean(0), log_scale=torch.zeros_like(x[0]))
 

@@ -4,24 +4,23 @@ import math
 
 import torch
 from torch import Tensor
-from torch.special import ndtri
 
-from fusion.metrics.roc import eer
+from fusion.model.guesses import Guesses
 from fusion.model.kernels import Basis
-from fusion.model.normalizers import ImpostorEqualizer, spread
+from fusion.model.normalizers import spread
 
 STEPS, PAIR_STEPS = 10, 4
 MAX_PAIRED_INPUTS = 6
 SHARPNESS = 10.0  # Of a step, at gamma = 1.
 # A larger feature needs a smaller weight, so the penalty on the weights favours it.
-PRIOR_GAIN, PAIR_GAIN = 15.0, 2.0
+GUESS_GAIN, PAIR_GAIN = 15.0, 2.0
 REACH = 2.0
 
 
 class Monotone(Basis):
     """Each input is scaled so that the median impostor is at 0 and the median genuine trial at 1.
 
-    The features are a prior guess at the fused score, which is all that a small C uses; each
+    The features are two guesses at the fused score, which are all that a small C uses; each
     input, saturating gently; soft steps along each input; and products of two inputs' steps, which
     say that both must be high.
     """
@@ -30,11 +29,17 @@ class Monotone(Basis):
 
     def __init__(self) -> None:
         super().__init__()
-        self.deviates = ImpostorEqualizer()
-        self.declare(buffers="span prior")
+        self.guesses = Guesses()
+        self.declare(buffers="span")
 
     def usual_gamma(self, inputs: int) -> float:
         return 1.0
+
+    def learn_features(self, x: Tensor, genuine: Tensor) -> None:
+        self.guesses.fit(x, genuine)
+
+    def learned_features(self, x: Tensor) -> Tensor:
+        return GUESS_GAIN * self.guesses(x)
 
     def place(self, x: Tensor, genuine: Tensor, gamma: float) -> None:
         low, high = x[~genuine].median(0).values, x[genuine].median(0).values
@@ -42,13 +47,12 @@ class Monotone(Basis):
             origin=low,
             span=torch.maximum(high - low, spread(x) / 2),
             log_scale=torch.full_like(low, math.log(SHARPNESS * math.sqrt(gamma))),
-            prior=_prior_weights(self.deviates.fit(x, genuine)(x), genuine),
         )
 
     def forward(self, x: Tensor) -> Tensor:
         position = (x - self.origin) / self.span
         features = [
-            self.deviates(x) @ (PRIOR_GAIN * self.prior[:, None]),
+            self.learned_features(x),
             REACH * ((position - 0.5) / REACH).tanh(),
             self._steps(position, 0, STEPS).flatten(1) / math.sqrt(STEPS),
         ]
@@ -66,19 +70,3 @@ class Monotone(Basis):
         )
         sharpness = self.log_scale.exp()
         return ((position * sharpness)[..., None] - sharpness[:, None] * places).sigmoid_()
-
-
-def _prior_weights(deviates: Tensor, genuine: Tensor) -> Tensor:
-    """Fisher's direction, from each input's EER and the impostors' correlations, halved.
-
-    These need far fewer genuine trials than a fit to the few hardest ones does.
-    """
-    errors = deviates.new_tensor([eer(column, genuine) for column in deviates.T])
-    separation = -ndtri(errors.clamp(0.5 / int(genuine.sum()), 0.5)) + 1e-3
-    impostor = deviates[~genuine] - deviates[~genuine].mean(0)
-    correlation = (impostor / spread(impostor)).T @ (impostor / spread(impostor)) / len(impostor)
-    weights = torch.linalg.solve((correlation / 2).fill_diagonal_(1), separation).relu()
-    fused = deviates @ weights
-    return weights / torch.maximum(
-        fused[genuine].median() - fused[~genuine].median(), spread(fused)
-    )

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fusion.errors import InputError
-from fusion.model.folds import Folds
+from fusion.model.folds import ALIGNING_TRIALS, Folds
 from fusion.model.fusers.base import Fuser
 from fusion.model.normalizers import Normalizer, spread
 from fusion.parts import Part
@@ -16,7 +16,6 @@ from fusion.tensors import quantiles, sample_per_class, sorted_values
 
 # A fuser that is not monotone only sees inputs between these impostor and genuine quantiles.
 TRUSTED = (0.05, 0.95)
-ALIGNING_TRIALS = 3000  # Of each class.
 
 
 class Step(Part, name="step"):

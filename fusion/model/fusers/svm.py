@@ -1,6 +1,5 @@
 import copy
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -14,25 +13,12 @@ from fusion.model.hinge import HingeProblem, combine
 from fusion.model.kernels import Basis, Polynomial, Rbf
 from fusion.model.monotone import Monotone
 from fusion.model.newton import balancing_weights
-from fusion.model.selection import fold_losses, simplest_good
+from fusion.model.svm_search import Search
 from fusion.parts import require_choice, require_count, require_positive
 from fusion.trials import Trials
 
 AUTO = "auto"
 USUAL_CENTRES = 256
-#: What `auto` tries: C times the number of trials, and gamma over its usual value.
-TOTAL_COSTS = (120, 2000, 30_000)
-GAMMA_FACTORS = (0.25, 4)
-#: Tried first with the monotone kernel, which then keeps to its prior.
-PRIOR_COSTS = (0.5, 8)
-
-
-class _Fit(NamedTuple):
-    C: float
-    gamma: float
-    problem: HingeProblem
-    whole: Tensor
-    by_fold: list[Tensor]
 
 
 class KernelSVM(Fuser, name="svm"):
@@ -85,84 +71,47 @@ class KernelSVM(Fuser, name="svm"):
         if AUTO in (self.C, self.gamma):
             self.cross_fit(x, genuine, make_folds(Trials([], x[:, :0], genuine), 0))
             return self
-        problem = self._problem(x, genuine, self._first_gamma(x))
-        cost, self.basis = float(self.C) * self._weights(genuine), problem.basis
-        small = len(x) <= MAX_TRIALS
-        limit = self.max_centres or (USUAL_CENTRES if small else 4 * USUAL_CENTRES)
-        self._adopt(problem, problem.solve(cost, limit))
+        self.basis.learn_features(x, genuine)
+        self.basis.place(x, genuine, self._first_gamma(x))
+        problem, small = HingeProblem(self.basis, x, genuine, self.tol), len(x) <= MAX_TRIALS
+        cost = float(self.C) * self._weights(genuine, torch.ones_like(genuine))
+        w = problem.solve(cost, self.max_centres or (USUAL_CENTRES if small else 4 * USUAL_CENTRES))
+        weight, bias = problem.weights(w), w[0]
         if problem.whitening and problem.wants_centres and small and not self.max_centres:
-            start = self.weight.data, self.bias.data
-            weight, bias = finish_exactly(problem.whitening.basis, x, genuine, cost, *start, self.tol)
-            self.learn(weight=weight, bias=bias)
+            kernel = problem.whitening.basis
+            weight, bias = finish_exactly(kernel, x, genuine, cost, weight, bias, self.tol)
+        self.learn(weight=weight, bias=bias)
         return self
 
     @torch.no_grad()
     def cross_fit(self, x: Tensor, genuine: Tensor, folds: Folds) -> list[Self]:
         x, genuine = training_data(x, genuine)
-        usual = self._first_gamma(x)
-        best = self._best_cost(x, genuine, folds, usual)
-        if self.gamma == AUTO and self.kernel != "linear":
-            others = [
-                next(self._path(x, genuine, folds, usual * f, [best.C])) for f in GAMMA_FACTORS
-            ]
-            best = self._best(iter([best, *others]), folds)
-            if best.gamma != usual and self.C == AUTO:
-                best = self._best_cost(x, genuine, folds, best.gamma)
-        self.C, self.gamma, self.basis = best.C, best.gamma, best.problem.basis
-        self._adopt(best.problem, best.whole)
-        return [copy.deepcopy(self)._adopt(best.problem, w) for w in best.by_fold]
+        centres = self.max_centres or USUAL_CENTRES
+        search = Search(self.basis, x, genuine, folds, self._weights, self.tol, centres)
+        C = None if self.C == AUTO else float(self.C)
+        best = search.run(C, self._first_gamma(x), self.gamma == AUTO and self.kernel != "linear")
+        self.C, self.gamma = best.C, best.gamma
+        twins = [copy.deepcopy(self) for _ in folds.training]
+        for svm, basis, w in zip(
+            [self, *twins], search.bases_of(best), best.solutions, strict=True
+        ):
+            svm.basis = basis
+            svm.learn(weight=w[1:], bias=w[0])
+        return twins
 
     def _first_gamma(self, x: Tensor) -> float:
-        given = isinstance(self.gamma, int | float)
-        return float(self.gamma or 0) if given else self.basis.usual_gamma(x.shape[1])
-
-    def _problem(self, x: Tensor, genuine: Tensor, gamma: float) -> HingeProblem:
-        basis = copy.deepcopy(self.basis)
-        basis.place(x, genuine, gamma)
-        return HingeProblem(basis, x, genuine, self.tol)
-
-    def _path(
-        self, x: Tensor, genuine: Tensor, folds: Folds, gamma: float, costs: Sequence[float]
-    ) -> Iterator[_Fit]:
-        """Fits for rising C. They share their features, and each starts from a neighbour."""
-        problem, weights = self._problem(x, genuine, gamma), self._weights(genuine)
-        # The largest C needs the most centres, so it is the one that chooses them.
-        whole = problem.solve(
-            (costs[-1] if problem.whitening else costs[0]) * weights, self.max_centres or USUAL_CENTRES
+        return (
+            self.gamma
+            if isinstance(self.gamma, int | float)
+            else self.basis.usual_gamma(x.shape[1])
         )
-        problem.keep_features()
-        by_fold = [self._weights(genuine, rows) for rows in folds.training]
-        for C in costs:
-            whole = problem.refine(C * weights, whole) if len(costs) > 1 else whole
-            yield _Fit(
-                C, gamma, problem, whole, [problem.refine(C * own, whole) for own in by_fold]
-            )
 
-    def _best_cost(self, x: Tensor, genuine: Tensor, folds: Folds, gamma: float) -> _Fit:
-        if self.C != AUTO:
-            return next(self._path(x, genuine, folds, gamma, [float(self.C)]))
-        totals = PRIOR_COSTS * self.monotone + TOTAL_COSTS
-        return self._best(self._path(x, genuine, folds, gamma, [c / len(x) for c in totals]), folds)
-
-    def _best(self, fits: Iterator[_Fit], folds: Folds) -> _Fit:
-        def losses(fit: _Fit) -> Tensor:
-            genuine, solutions = fit.problem.genuine, torch.stack([fit.whole, *fit.by_fold], 1)
-            scores = fit.problem.margins(solutions).T * (2 * genuine - 1)
-            return fold_losses(scores[1:], scores[0], genuine, folds)
-
-        return simplest_good((fit, losses(fit)) for fit in fits)
-
-    def _weights(self, genuine: Tensor, rows: Tensor | None = None) -> Tensor:
+    def _weights(self, genuine: Tensor, rows: Tensor) -> Tensor:
         """Each trial's share of C: zero outside `rows`, and one on average over all the trials."""
-        rows = torch.ones_like(genuine) if rows is None else rows
         weights = rows.double()
         if self.balanced:
             weights[rows] = balancing_weights(genuine[rows])
         return weights / weights.mean()
-
-    def _adopt(self, problem: HingeProblem, w: Tensor) -> Self:
-        self.learn(weight=problem.weights(w), bias=w[0])
-        return self
 
     def forward(self, x: Tensor) -> Tensor:
         weight = self.weight.clamp(min=0) if self.monotone else self.weight

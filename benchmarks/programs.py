@@ -1,0 +1,103 @@
+"""Whole processes of train.py and evaluate.py, and verification with a loaded model."""
+
+import json
+from collections.abc import Iterator
+
+import polars as pl
+
+import fusion
+from benchmarks import peer_sweep
+from benchmarks.harness import Row, Timing, timed, timed_process
+from benchmarks.inputs import Bench, dataset_of, write_scores
+from fusion.data.corpus.reader import read_corpus
+from fusion.model.folds import make_folds
+
+
+def run(bench: Bench, program: str, output: str, *arguments: str, cache: str = "cache") -> Timing:
+    places = f"output={bench.scratch / output}", f"cache={bench.scratch / cache}"
+    return timed_process(f"{program}.py", *arguments, *places, f"device={bench.device}")
+
+
+def eers(bench: Bench, output: str, names: str = "spectral prosody face fused") -> str:
+    measures = json.loads((bench.scratch / output / "metrics.json").read_text())["eval"]
+    return " ".join(f"{100 * measures[name]['eer']:.2f}" for name in names.split())
+
+
+def recipe(bench: Bench) -> Iterator[Row]:
+    def train(*arguments: str, cache: str = "paper") -> Timing:
+        return run(bench, "train", "run", *bench.on_corpus, *arguments, cache=f"cold-{cache}")
+
+    ours, peer = train("experiment=paper"), timed_process("benchmarks/peer_recipe.py", bench.corpus)
+    check = f"spectral, prosody, face, fused EER % {eers(bench, 'run')} / {peer.result.strip()}"
+    yield Row("experiment=paper, cold cache", ours, peer, check)
+    yield Row("The same, cached", train("experiment=paper"))
+    yield Row(
+        "The same, without intervals and report",
+        train("experiment=paper", "bootstrap=0", "report=false"),
+    )
+    yield Row("experiment=tables, cached", train("experiment=tables"))
+    yield Row("Defaults, cold cache", train(cache="defaults"))
+    yield Row("Defaults, another topology", train("fusion=three_step", cache="defaults"))
+    model = f"model={bench.scratch / 'run'}"
+    yield Row(
+        "evaluate.py on the corpus, cold cache",
+        run(bench, "evaluate", "out", model, cache="cold-eval"),
+    )
+
+    system, corpus = fusion.load(bench.scratch / "run", bench.device), read_corpus(bench.corpus)
+    files = {name: corpus.select(name, "eval")[0].path for name in ("voice", "face")}
+    template = system.enrol(**files)
+    yield Row("fusion.load", timed(lambda: fusion.load(bench.scratch / "run", bench.device)))
+    yield Row("One verification", timed(lambda: system.verify(template, **files)))
+    first = timed(lambda: system.verify(template, face=files["face"]), repeat=False)
+    yield Row("The first verification that lacks a modality", first)
+
+
+def small(bench: Bench) -> Iterator[Row]:
+    yield Row("train.py --help", timed_process("train.py", "--help"))
+    yield Row(
+        "train.py on the synthetic corpus, first use", run(bench, "train", "run", cache="new")
+    )
+    write_scores(path := bench.scratch / "small.csv", 2000)
+    yield Row(
+        "train.py, 2,000 × 11 synthetic scores", run(bench, "train", "run", f"data.dev={path}")
+    )
+    yield Row(
+        "evaluate.py, the same without a model", run(bench, "evaluate", "out", f"data.eval={path}")
+    )
+
+
+def large(bench: Bench) -> Iterator[Row]:
+    write_scores(dev := bench.scratch / "dev.csv", 1_000_000)
+    write_scores(test := bench.scratch / "eval.csv", 10_000_000, seed=1)
+    yield Row(
+        "train.py, 1 million × 11 synthetic scores", run(bench, "train", "large", f"data.dev={dev}")
+    )
+    timing = run(bench, "evaluate", "out", f"model={bench.scratch / 'large'}", f"data.eval={test}")
+    yield Row(
+        "evaluate.py, 10 million × 11 synthetic scores",
+        timing,
+        remark=f"EER {eers(bench, 'out', 'fused')}%",
+    )
+
+
+def sweep(bench: Bench) -> Iterator[Row]:
+    base = *bench.on_corpus, "experiment=paper"
+    dev = dataset_of(bench, *base).splits["dev"].to("cpu")
+    axes = {
+        "fusion": peer_sweep.TOPOLOGIES,
+        "normalizer": peer_sweep.NORMALIZERS,
+        "f1.C": peer_sweep.FIRST_COSTS,
+        "f2.C": peer_sweep.SECOND_COSTS,
+    }
+    grid = [f"{name}={','.join(map(str, values))}" for name, values in axes.items()]
+    ours, folds = run(bench, "train", "sweep", "-m", *base, *grid), make_folds(dev, 0)
+    arrays = [own.numpy() for own in (dev.scores, dev.genuine, folds.training, folds.held_out)]
+    peer = timed(lambda: peer_sweep.best_eer(*arrays), repeat=False)
+    best = pl.read_csv(bench.scratch / "sweep/leaderboard.csv")["dev_eer"][0]
+    yield Row(
+        "48-job sweep, cached scores", ours, peer, f"best dev EER {best:.2%} / {peer.result:.2%}"
+    )
+
+
+BENCHMARKS = [recipe, small, large, sweep]

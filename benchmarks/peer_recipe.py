@@ -6,6 +6,7 @@ It imports nothing of ours, and prints the eval EERs in per cent.
 import copy
 import csv
 import sys
+import warnings
 from collections import defaultdict
 from pathlib import Path
 
@@ -151,6 +152,7 @@ def normalised(train, labels, other, equalise):
 
 
 def main(root):
+    warnings.filterwarnings("ignore", module="sklearn")
     with (root / "samples.csv").open() as file:
         rows = list(csv.DictReader(file))
     voices, faces = ([row for row in rows if row["modality"] == name] for name in ("voice", "face"))

@@ -1,4 +1,4 @@
-"""Growth with the input, and throughput at the sizes that a GPU is for. All inputs are synthetic."""
+"""Growth with the input, and throughput at the sizes that a GPU is for."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -51,7 +51,7 @@ def growth(bench: Bench) -> Iterator[Row]:
         return Row(
             work,
             large,
-            remark=f"{large.seconds / small.seconds:.1f} × a tenth's time; a tenth's peak {small.megabytes:.0f} MB",
+            remark=f"a tenth: {small.seconds:.3g} s, {small.megabytes:.0f} MB",
         )
 
     def fit(gaps: list[float]) -> Callable[[int], Any]:

@@ -19,7 +19,7 @@ from fusion.errors import InputError, blaming
 
 LINE = "\0line"
 END = "\x01"  # Put after each line's last cell, to tell a short row from one with empty cells.
-BLOCK_CHARACTERS = 2**25
+BLOCK_CHARACTERS = 2**23
 SAMPLE_CHARACTERS = 2**16
 MAX_LINE_CHARACTERS = 2**22
 MAX_ROWS = 100_000_000
@@ -152,7 +152,8 @@ class Table:
 
 def as_text(cells: pl.Series) -> pl.Series:
     """Ids as they were before `spreadsheet_safe`."""
-    return cells.cast(pl.String).str.replace(f"^'({FORMULA})", "$1")
+    text = cells.cast(pl.String)
+    return text.str.replace(f"^'({FORMULA})", "$1") if text.str.starts_with("'").any() else text
 
 
 def spreadsheet_safe(frame: pl.DataFrame) -> pl.DataFrame:

@@ -17,7 +17,7 @@ def as_genuine(labels: Any, like: Tensor) -> Tensor:
     genuine = torch.as_tensor(labels, device=like.device) == 1
     if genuine.shape != like.shape[:1]:
         raise InputError(f"{len(like)} trials have labels of shape {tuple(genuine.shape)}")
-    require_both_classes(int(genuine.sum()), int((~genuine).sum()))
+    require_both_classes(count := int(genuine.count_nonzero()), len(genuine) - count)
     return genuine
 
 

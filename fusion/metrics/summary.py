@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.special import ndtr
 
 from fusion.errors import InputError
 from fusion.metrics.bootstrap import Bootstrap, centred, interval
@@ -16,6 +17,7 @@ from fusion.trials import IMPOSTOR, SPOOF, Trials
 FIXED_FARS = (0.01, 0.001, 0.0001)
 #: A FAR is supported by the trials if it allows at least this many false accepts.
 MIN_FALSE_ACCEPTS = 10
+CURVE_POINTS = 2000
 
 Measures = dict[str, Any]
 
@@ -63,7 +65,7 @@ def summarise(
             roc = Roc(scores, genuine)
         except InputError:
             continue
-        summary.curves[name] = roc.curve
+        summary.curves[name] = _thinned(*roc.curve)
         summary.measures[name] = _of_scores(roc, len(trials), operating_point or OperatingPoint())
         if name in accepts:
             summary.measures[name] |= decision_measures(accepts[name], genuine)
@@ -72,6 +74,13 @@ def summarise(
     if replicates:
         _add_intervals(summary, Bootstrap(trials, replicates), systems, accepts)
     return summary
+
+
+def _thinned(far: Tensor, frr: Tensor) -> tuple[Tensor, Tensor]:
+    """Enough corners to draw the curve on probit axes."""
+    levels = ndtr(torch.linspace(-5.5, 5.5, CURVE_POINTS, dtype=far.dtype, device=far.device))
+    kept = (levels * (len(far) - 1)).round().long().unique_consecutive()
+    return far[kept], frr[kept]
 
 
 def _of_scores(roc: Roc, trials: int, point: OperatingPoint) -> Measures:
@@ -98,8 +107,8 @@ def _of_scores(roc: Roc, trials: int, point: OperatingPoint) -> Measures:
 
 def decision_measures(accept: Tensor, genuine: Tensor) -> Measures:
     """Over all the trials: one with no score is a rejection. A rate with no trials is None."""
-    accepts, rejects = int((accept & ~genuine).sum()), int((~accept & genuine).sum())
-    impostors, clients = int((~genuine).sum()), int(genuine.sum())
+    masks = accept & ~genuine, ~accept & genuine, ~genuine, genuine
+    accepts, rejects, impostors, clients = (int(mask.count_nonzero()) for mask in masks)
     far, frr = accepts / impostors if impostors else None, rejects / clients if clients else None
     hter = None if far is None or frr is None else (far + frr) / 2
     return {

@@ -7,7 +7,7 @@ from fusion.model.newton import LOGISTIC, minimise, signed_rows
 from fusion.model.normalizers import spread
 from fusion.tensors import sample_per_class
 
-MAX_TRIALS = 100_000
+MAX_TRIALS = 40_000
 
 
 def calibrate(scores: Tensor, genuine: Tensor) -> Tensor:

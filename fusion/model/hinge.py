@@ -13,11 +13,20 @@ FIRST_CENTRES = 32
 MAX_ROUNDS = 30
 # Trials this far outside the margin stay in the working set, in case the margin moves.
 SLACK = 0.4
+NEAREST = 100  # So do this many of each class, however far outside.
 
 
 def combine(basis: Basis, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """basis(x) @ weight + bias, a block of trials at a time."""
     return torch.cat([basis(b) @ weight for b in x.split(block_rows(len(weight), x))]) + bias
+
+
+def _slack(margins: Tensor) -> float:
+    """Less than usual where a saturating kernel leaves most trials just outside the margin."""
+    slacks = SLACK * 0.5 ** torch.arange(4, device=margins.device)
+    counts = (margins < 1 + slacks[:, None]).sum(1)
+    crowded = counts > 2 * (margins < 1).sum() + FIRST_TRIALS
+    return SLACK * 0.5 ** int(crowded.sum().clamp(max=3))
 
 
 class HingeProblem:
@@ -68,21 +77,27 @@ class HingeProblem:
         counted, margins = cost > 0, self.margins(w)
         working, before_growth = torch.zeros_like(counted), torch.inf
         for attempt in range(MAX_ROUNDS):
+            slack = _slack(margins[counted])
             # Letting trials leave the working set for ever could cycle.
-            working = (working & (attempt > 3)) | (counted & (margins < 1 + SLACK))
-            for side in (counted & self.genuine, counted & ~self.genuine):
-                nearest = margins.masked_fill(~side, torch.inf).min()
-                working |= side & (margins <= nearest + SLACK)
-            index = working.nonzero()[:, 0]
+            working = (working & (attempt > 3)) | (counted & (margins < 1 + slack))
+            for side in (self.genuine, ~self.genuine):
+                own = margins.masked_fill(~(side & counted), torch.inf)
+                working[own.topk(min(NEAREST, len(own)), largest=False, sorted=False).indices] = (
+                    True
+                )
+            index = (working & counted).nonzero()[:, 0]
             rows = self._rows(index)
             w = pad(w, (0, rows.shape[1] - len(w)))
-            w, dual = minimise_hinge(rows, cost[index], w, 0.3, self.gap, self.basis.non_negative)
+            w, dual = minimise_hinge(
+                rows, cost[index], w, 0.75 * slack, self.gap, self.basis.non_negative
+            )
             margins = self.margins(w)
             losses = cost * (1 - margins).relu()
             objective = float(w[1:] @ w[1:] / 2 + losses[index].sum())
             allowed = self.gap * objective
             settled = not losses.masked_fill(working, 0).sum() > allowed / 4
-            gained = before_growth - objective > 6 * allowed
+            # Going past the limit costs far more than a doubling, so it must promise more.
+            gained = before_growth - objective > allowed * (6 if len(w) <= max_centres else 12)
             if max_centres and self._grow(
                 index, rows, dual, allowed * (0.2 if gained else 2), max_centres
             ):

@@ -109,23 +109,26 @@ def _bounded_step(hessian: Tensor, gradient: Tensor, w: Tensor) -> Tensor:
     """The Newton step that keeps the weights non-negative.
 
     Weights at zero that the gradient pushes down stay there. The rest move towards the free
-    optimum; any that would cross zero is pinned, and the optimum of the others is found again.
+    optimum, along a path that bends at zero; those that reach it are pinned, and the optimum of
+    the others is found again.
     """
-    bounded = torch.arange(len(w), device=w.device) > 0
-    pinned = bounded & (w <= 1e-10) & (gradient >= 0)
-    step = torch.zeros_like(w)
+    lowest = pad(-w[1:], (1, 0), value=-torch.inf)
+    pinned, step = (lowest >= -1e-10) & (gradient >= 0), torch.zeros_like(w)
+    halvings = 0.5 ** torch.arange(STEP_HALVINGS, device=w.device, dtype=w.dtype)
     while True:
         free = (~pinned).nonzero()[:, 0]
-        slope = gradient + hessian @ step
-        move = torch.zeros_like(w).index_copy_(
-            0, free, _solve(hessian[free][:, free], -slope[free])
+        slope, curvature = (
+            (gradient + hessian @ step)[free],
+            hessian.index_select(0, free).index_select(1, free),
         )
-        room = torch.where(bounded & (move < 0), (w + step).relu() / -move, torch.inf)
-        nearest = room.min()
-        if not nearest < 1:
+        move = torch.zeros_like(w).index_copy_(0, free, _solve(curvature, -slope))
+        room = torch.where(move < 0, (step - lowest).relu() / -move, torch.inf)
+        if not (nearest := room.min()) < 1:
             return step + move
-        step = step + nearest * move
-        pinned = pinned | (room <= nearest + 1e-9)
+        sizes = halvings.maximum(nearest)
+        steps = torch.addr(step, sizes, move).maximum(lowest)
+        best = (steps * torch.addmm(gradient, steps, hessian, alpha=0.5)).sum(1).argmin()
+        step, pinned = steps[best], pinned | (room <= sizes[best] + 1e-9)
 
 
 def minimise_hinge(

@@ -62,7 +62,7 @@ class Search:
         return best
 
     def bases_of(self, fits: Fits) -> list[Basis]:
-        """The placed basis, with the learned features (its submodules) of the whole and each fold."""
+        """The placed basis, with the learned features (its children) of the whole and each fold."""
         swaps = [
             zip(map(id, fits.basis.children()), own.children(), strict=True) for own in self.bases
         ]
@@ -91,3 +91,5 @@ class Search:
                 solutions.append(torch.cat([w[:1], problem.weights(w)]))
                 margins.append(problem.margins(w))
             yield Fits(C, gamma, basis, solutions, torch.stack(margins) * (2 * self.genuine - 1))
+            if margins[0].min() > 0.9:  # With no loss left, a larger C changes nothing.
+                return

@@ -72,8 +72,7 @@ def det(summary: Summary, order: Sequence[str]) -> Figure:
     curves = {}
     for name in order:
         points = ndtri(torch.stack(summary.curves[name]).clamp(1e-6, 1 - 1e-6))
-        # Points closer together than a hundredth of a deviate cannot be told apart.
-        curves[name] = tuple((points * 100).round().unique_consecutive(dim=1).cpu().numpy() / 100)
+        curves[name] = tuple(points.cpu().numpy())
     _lines(axes, curves, order[:1], "upper right")
     ticks, labels = (
         ndtri(torch.tensor(DET_TICKS, device="cpu") / 100).numpy(),

@@ -1,9 +1,8 @@
 """Features of samples: extracted in batches, kept on disk, and read back one at a time."""
 
-import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -21,7 +20,7 @@ from fusion.tensors import block_rows
 Decoded = tuple[Tensor, Tensor | None]
 #: The features of a sample under one matcher.
 Features = Callable[[Sample], Tensor]
-MAX_READERS = 16
+MAX_WORKERS = 16
 
 
 def progress(items: Iterable[Any] | None, title: str, total: int | None = None) -> tqdm:
@@ -36,6 +35,19 @@ def extract(matchers: Mapping[str, Matcher], decoded: Sequence[Decoded]) -> dict
     spoken = next(iter(matchers.values())).modality == VOICE
     batch = Speech(signals, words) if spoken else signals
     return {name: matcher.extract(batch) for name, matcher in matchers.items()}
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[ThreadPoolExecutor]:
+    """Each decodes and computes whole batches on one core. PyTorch's own threads would wait for
+    each other whenever a decoder held a core, which doubles the time."""
+    usual = torch.get_num_threads()
+    pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(usual)
 
 
 class FeatureStore:
@@ -64,41 +76,35 @@ class FeatureStore:
     def prepare(self, samples: Iterable[Sample]) -> None:
         """Extract what the cache lacks, after checking every file that this will read."""
         distinct = {sample.version: sample for sample in samples}
+        workers = min(torch.get_num_threads(), MAX_WORKERS)
+        budget = min(4 * block_rows(1, torch.empty(0, device=self.device)), 2**27 // workers)
         with self.cache.lock(digest(self._recipes, sorted(distinct))):
-            work: dict[tuple[str, ...], list[Sample]] = {}
+            batches: list[list[Sample]] = []
+            filling: dict[tuple[str, ...], tuple[list[Sample], int]] = {}
             for sample in progress(distinct.values(), "Checking files"):
                 if names := self._lacking(sample):
-                    sample.check()
-                    work.setdefault(names, []).append(sample)
-            for names, own in work.items():
-                with progress(None, f"Extracting {' and '.join(names)}", len(own)) as bar:
-                    for batch, decoded in self._batches(own):
-                        self._extract(names, batch, decoded)
-                        bar.update(len(batch))
+                    batch, size = filling.get(names, ([], budget))
+                    if size >= budget:
+                        batch, size = [], 0
+                        batches.append(batch)
+                    batch.append(sample)
+                    filling[names] = batch, size + sample.checked_size()
+            with (
+                _threads(workers) as pool,
+                progress(None, "Extracting", sum(map(len, batches))) as bar,
+            ):
+                for count in pool.map(self._extract, batches):
+                    bar.update(count)
 
-    def _extract(self, names: Sequence[str], batch: list[Sample], decoded: list[Decoded]) -> None:
-        for name, features in extract({n: self.matchers[n] for n in names}, decoded).items():
+    def _extract(self, batch: list[Sample]) -> int:
+        matchers = {name: self.matchers[name] for name in self._lacking(batch[0])}
+        decoded = [sample.read(self.device) for sample in batch]
+        for name, features in extract(matchers, decoded).items() if matchers else ():
             on_host = torch.cat([rows.flatten() for rows in features]).cpu()
             pieces = on_host.split([rows.numel() for rows in features])
             for sample, rows, piece in zip(batch, features, pieces, strict=True):
                 self.cache.write("features", self._key(name, sample), piece.view(rows.shape))
-
-    def _batches(self, samples: list[Sample]) -> Iterator[tuple[list[Sample], list[Decoded]]]:
-        """Batches sized to the device, decoded by threads while the last batch is computed."""
-        budget = min(4 * block_rows(1, torch.empty(0, device=self.device)), 2**27)
-        readers = min(os.cpu_count() or 1, MAX_READERS)
-        waiting: deque[Future[Decoded]] = deque()
-        batch, decoded, size, ahead = [], [], 0, readers
-        with ThreadPoolExecutor(readers) as pool:
-            for number, sample in enumerate(samples):
-                upcoming = samples[number + len(waiting) : number + ahead]
-                waiting.extend(pool.submit(later.read, self.device) for later in upcoming)
-                batch.append(sample)
-                decoded.append(waiting.popleft().result())
-                size += decoded[-1][0].numel()
-                if size >= budget or number + 1 == len(samples):
-                    yield batch, decoded
-                    batch, decoded, size, ahead = [], [], 0, max(readers, len(batch))
+        return len(batch)
 
     def reader(self, name: str) -> Features:
         def read(sample: Sample) -> Tensor:

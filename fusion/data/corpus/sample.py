@@ -62,13 +62,14 @@ class Sample:
         words = None if self.words is None else torch.from_numpy(self.words)
         return digest(file_version(self.path), self.channel, self.key, self.seconds, words)
 
-    def check(self) -> None:
+    def checked_size(self) -> int:
+        """About how many values `read` gives. It refuses what a header shows to be wrong."""
         if self.modality == VOICE:
-            audio.check_audio(self.path, self.channel)
-        elif self.modality == FACE:
+            return round(SAMPLE_RATE * audio.check_audio(self.path, self.channel))
+        if self.modality == FACE:
             images.check_image(self.path)
-        else:
-            self.read(torch.device("cpu"))
+            return images.WORKING_SIDE**2
+        return len(self.read(torch.device("cpu"))[0])
 
     def read(self, device: torch.device) -> tuple[Tensor, Tensor | None]:
         """The waveform at the matchers' rate and its word times, or else pixels or a vector."""

@@ -19,17 +19,19 @@ FAULTS = (soundfile.SoundFileError, desphere.DesphereError)
 PLACEHOLDER_BYTES = 0x7F000000
 
 
-def check_audio(path: Path, channel: int | None) -> None:
-    """Refuse what the header alone shows to be wrong."""
+def check_audio(path: Path, channel: int | None) -> float:
+    """Refuse what the header alone shows to be wrong, and return the length in seconds."""
     with blaming(path, *FAULTS):
-        if not _is_shortened(path, channel):
-            _open(path, channel).close()
+        if header := _shortened(path, channel):
+            return header.sample_count / header.sample_rate
+        with _open(path, channel) as file:
+            return file.frames / file.samplerate
 
 
 def read_audio(path: Path, channel: int | None = None) -> tuple[np.ndarray, int]:
     """The samples of one channel (numbered from 0) or of the mean of all, and their rate."""
     with blaming(path, *FAULTS):
-        shortened = _is_shortened(path, channel)
+        shortened = _shortened(path, channel)
         source = io.BytesIO(desphere.transcode_bytes(path.read_bytes())) if shortened else path
         with _open(source, channel) as file:
             blocks = [np.zeros(0, np.float32)]
@@ -45,19 +47,20 @@ def read_audio(path: Path, channel: int | None = None) -> tuple[np.ndarray, int]
         return samples, file.samplerate
 
 
-def _is_shortened(path: Path, channel: int | None) -> bool:
+def _shortened(path: Path, channel: int | None) -> desphere.SphereHeader | None:
+    """The header, if this is a shorten-compressed SPHERE file."""
     with path.open("rb") as file:
         head = file.read(2**14)
     if not head.startswith(b"NIST_1A"):
-        return False
+        return None
     header = desphere.SphereHeader.parse(head)
     _check_format(header.sample_count, header.sample_rate, header.channel_count, channel)
     if "shorten" in header.sample_coding:
-        return True
+        return header
     expected = header.sample_count * header.channel_count * header.sample_n_bytes
     if path.stat().st_size < header.header_size + expected:
         raise InputError("the recording is cut short")
-    return False
+    return None
 
 
 def _open(source: Path | io.BytesIO, channel: int | None) -> soundfile.SoundFile:

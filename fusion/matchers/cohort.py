@@ -58,5 +58,8 @@ def _stacked(templates: Sequence[Tensor]) -> Tensor:
 
 
 def _standardised(scores: Tensor, cohort: Tensor, dim: int) -> Tensor:
-    variance, mean = torch.var_mean(cohort, dim, keepdim=True)
+    mean = cohort.nanmean(dim, keepdim=True)
+    variance = (cohort - mean).square().nansum(dim, keepdim=True) / (
+        (~cohort.isnan()).sum(dim, keepdim=True) - 1
+    )
     return (scores - mean) / (variance + 1e-8).sqrt()

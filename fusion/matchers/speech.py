@@ -19,10 +19,10 @@ MIN_VOICED_SHARE = 0.01
 
 
 @lru_cache(maxsize=8)
-def _resampler(rate: int, device: torch.device) -> nn.Module:
+def _resampler(rate: int, device: torch.device, dtype: torch.dtype) -> nn.Module:
     from torchaudio.transforms import Resample
 
-    return Resample(rate, SAMPLE_RATE, lowpass_filter_width=16).to(device)
+    return Resample(rate, SAMPLE_RATE, lowpass_filter_width=16).to(device, dtype)
 
 
 def at_working_rate(waveform: Tensor, rate: int) -> Tensor:
@@ -30,8 +30,10 @@ def at_working_rate(waveform: Tensor, rate: int) -> Tensor:
     waveform, rate = waveform.float(), 25 * round(rate / 25)
     if rate == SAMPLE_RATE or not waveform.shape[-1]:
         return waveform
+    # CUDA would convolve float32 in TF32, which keeps three digits.
+    dtype = torch.float64 if waveform.is_cuda else torch.float32
     with torch.device("cpu"):  # The resampler computes its lengths in tensors.
-        return _resampler(rate, waveform.device)(waveform)
+        return _resampler(rate, waveform.device, dtype)(waveform.to(dtype)).float()
 
 
 class Speech:

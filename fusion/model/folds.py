@@ -30,7 +30,8 @@ class Folds:
         A threshold is set on the folds' fits but used with the whole's, so they must agree. On each
         fold's training trials, the lines match the impostors' upper tail and the classes' distance.
         """
-        scores, marks = torch.stack([by_fold, whole.expand_as(by_fold)]), []
+        scores = torch.stack([by_fold, whole.expand_as(by_fold)])
+        marks: list[Tensor] = []
         for side, levels in ((~genuine, (0.5, 0.97)), (genuine, (0.3,))):
             rows = side.nonzero()[:, 0]
             rows = rows[permutation(len(rows), 0, rows.device)[:ALIGNING_TRIALS]]

@@ -13,7 +13,7 @@ STEPS, PAIR_STEPS = 10, 4
 MAX_PAIRED_INPUTS = 6
 SHARPNESS = 10.0  # Of a step, at gamma = 1.
 # A larger feature needs a smaller weight, so the penalty on the weights favours it.
-GUESS_GAIN, PAIR_GAIN = 15.0, 2.0
+GUESS_GAINS, PAIR_GAIN = (15.0, 5.0), 2.0
 REACH = 2.0
 
 
@@ -39,7 +39,7 @@ class Monotone(Basis):
         self.guesses.fit(x, genuine)
 
     def learned_features(self, x: Tensor) -> Tensor:
-        return GUESS_GAIN * self.guesses(x)
+        return self.guesses(x) * x.new_tensor(GUESS_GAINS)
 
     def place(self, x: Tensor, genuine: Tensor, gamma: float) -> None:
         low, high = x[~genuine].median(0).values, x[genuine].median(0).values

@@ -20,9 +20,9 @@ def topology(model: FusionModel) -> Figure:
         return places[name]
 
     deepest, rows = place(model.steps[-1].name)[0], len(model.inputs)
-    figure = Figure((5.2, max(2, min(0.33 * rows + 0.6, 12))))
+    figure = Figure((6.4, max(2, min(0.33 * rows + 0.6, 12))))
     axes = figure.add_axes(
-        (0.34, 0.02, 0.65, 0.96), xlim=(0, deepest + 0.5), ylim=(0.3 - rows, 0.7)
+        (0.28, 0.02, 0.71, 0.96), xlim=(0, deepest + 0.5), ylim=(0.3 - rows, 0.7)
     )
     axes.set_axis_off()
     for name, (x, y) in places.items():

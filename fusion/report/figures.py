@@ -4,7 +4,6 @@ import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import matplotlib
 import numpy as np
@@ -46,13 +45,15 @@ def short(name: str) -> str:
     return name if len(name) <= MAX_NAME else f"{name[: MAX_NAME - 1]}…"
 
 
-def _single(xlabel: str, ylabel: str, left: float = 0.13) -> tuple[Figure, Axes]:
-    figure = Figure((5.2, 4.2))
-    axes = figure.add_axes((left, 0.12, 0.97 - left, 0.85), xlabel=xlabel, ylabel=ylabel)
+def _single(
+    xlabel: str, ylabel: str, left: float = 0.1, right: float = 0.72
+) -> tuple[Figure, Axes]:
+    figure = Figure((6.4, 4.2))
+    axes = figure.add_axes((left, 0.12, right - left, 0.85), xlabel=xlabel, ylabel=ylabel)
     return figure, axes
 
 
-def _lines(axes: Axes, curves: Mapping[str, tuple], leading: Sequence[str], legend: Any) -> None:
+def _lines(axes: Axes, curves: Mapping[str, tuple], leading: Sequence[str]) -> None:
     """The leading systems and the first few others in colour, and the rest in grey."""
     named = list(dict.fromkeys([*leading, *curves]))[: len(COLOURS) + 1]
     for name in curves.keys() - set(named):
@@ -62,9 +63,7 @@ def _lines(axes: Axes, curves: Mapping[str, tuple], leading: Sequence[str], lege
         for name, colour in zip(named, (INK, *COLOURS), strict=False)
         if name in curves
     }
-    axes.legend(
-        lines.values(), map(short, lines), loc=legend, fontsize=8, frameon=True, edgecolor="none"
-    )
+    axes.legend(lines.values(), map(short, lines), loc=(1.01, 0.55), fontsize=8)
 
 
 def det(summary: Summary, order: Sequence[str]) -> Figure:
@@ -73,7 +72,7 @@ def det(summary: Summary, order: Sequence[str]) -> Figure:
     for name in order:
         points = ndtri(torch.stack(summary.curves[name]).clamp(1e-6, 1 - 1e-6))
         curves[name] = tuple(points.cpu().numpy())
-    _lines(axes, curves, order[:1], "upper right")
+    _lines(axes, curves, order[:1])
     ticks, labels = (
         ndtri(torch.tensor(DET_TICKS, device="cpu") / 100).numpy(),
         [f"{t:g}" for t in DET_TICKS],
@@ -89,9 +88,7 @@ def det(summary: Summary, order: Sequence[str]) -> Figure:
 def cmc(summary: Summary, order: Sequence[str]) -> Figure:
     figure, axes = _single("Rank", "Identification rate, %")
     rates = {name: 100 * np.array(summary.measures[name]["cmc"]) for name in order}
-    _lines(
-        axes, {n: (np.arange(1, len(r) + 1), r) for n, r in rates.items()}, order[:1], "lower right"
-    )
+    _lines(axes, {n: (np.arange(1, len(r) + 1), r) for n, r in rates.items()}, order[:1])
     axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     return figure
 
@@ -154,12 +151,12 @@ def calibration(ratios: Mapping[str, Tensor], genuine: Tensor) -> Figure:
         shares = counts[:, seen] / np.array([[len(side)] for side in sides])
         curves[name] = (edges[1:] - 0.5)[seen], np.log(shares[0] / shares[1])
     axes.plot([-10, 10], [-10, 10], color="#999999", linewidth=0.6, linestyle=":")
-    _lines(axes, {name: (*curve, "o-") for name, curve in curves.items()}, [], "upper left")
+    _lines(axes, {name: (*curve, "o-") for name, curve in curves.items()}, [])
     return figure
 
 
 def contributions(without: Mapping[str, float], fused: float) -> Figure:
-    figure, axes = _single("Fused EER with this input withheld, %", "", left=0.36)
+    figure, axes = _single("Fused EER with this input withheld, %", "", left=0.3, right=0.97)
     ordered = sorted(without, key=lambda name: without[name])[-20:]
     bars = axes.barh(range(len(ordered)), [100 * without[n] for n in ordered], color=GENUINE_COLOUR)
     axes.bar_label(bars, fmt="%.2f", padding=3, fontsize=8)
@@ -183,6 +180,7 @@ def sweep_panels(board: pl.DataFrame, parameters: Sequence[str], measure: str) -
         if not rows[name].dtype.is_numeric() or len(set(values)) <= 6:
             values = [short(str(value)) for value in values]
             axes.tick_params("x", labelsize=7)
+            axes.margins(x=0.2)
         elif 0 < 30 * values[0] < values[-1]:
             values = np.log10(values).tolist()
             axes.set_xlabel(f"log10 {name}")

@@ -59,6 +59,8 @@ class Matching:
                 people = len({sample.subject for sample in samples})
                 source = " and ".join(sorted(kinds))
                 notes.append(f"{name} was trained on {source} samples of {people} subjects.")
+                if "enrolment" in kinds and matcher.learns_from_enrolment:
+                    notes[-1] += " It will do worse on people who enrol later."
         return notes
 
     @torch.no_grad()

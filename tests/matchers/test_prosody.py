@@ -75,15 +75,16 @@ def test_words_come_from_times_or_else_from_the_signal(device):
     )
     found, timed = ProsodyMatcher().extract(Speech([signal, signal], [None, tensor([[0.3, 0.5]])]))
     assert found[:, 3].exp().tolist() == pytest.approx([120, 200], rel=0.02)
-    assert timed[:, 0].exp().tolist() == pytest.approx([20])
+    assert timed[timed[:, -1] == 1, 0].exp().tolist() == pytest.approx([20])
 
 
 def test_scores_are_the_mean_of_the_three_nearest_divergences():
     probe, *enrolment = tensor(np.random.default_rng(0).normal(size=(6, 30, 9)))
-    matcher = ProsodyMatcher().fit(enrolment, range(5))
+    first, *rest = (torch.nn.functional.pad(words, (0, 1)) for words in (probe, *enrolment))
+    matcher = ProsodyMatcher().fit(rest, range(5))
     p, *others = (
         Normal(words.mean(0), words.std(0, correction=0)) for words in (probe, *enrolment)
     )
     divergences = torch.stack([kl_divergence(p, q) + kl_divergence(q, p) for q in others])
     expected = -divergences.sort(0).values[:3].mean(0)
-    assert torch.allclose(matcher([probe], [matcher.enrol(enrolment)])[0, 0], expected)
+    assert torch.allclose(matcher([first], [matcher.enrol(rest)])[0, 0], expected)

@@ -44,6 +44,19 @@ def test_every_topology_with_every_mix_of_fusers(topology, steps, normalizer, co
         assert run.measure() < 0.12
 
 
+def test_every_tensor_of_a_run_follows_the_device(corpus, corpus_run, programs, device):
+    settings = "data.chimeric=true", "data.trials=2000", "finetune.steps=2", "report=true"
+    assert (
+        programs.train(f"data.root={corpus}", f"device={device}", "cache=null", *settings).measure()
+        < 0.1
+    )
+    here, on_cpu = (
+        programs.evaluate(f"model={corpus_run}", f"device={d}").table() for d in (device, "cpu")
+    )
+    for name, tolerance in (("spectral", 1e-3), ("face", 1e-3), ("fused", 0.02)):
+        assert (here[name] - on_cpu[name]).abs().quantile(0.99) <= tolerance
+
+
 def test_chimeric_trials_and_a_stolen_modality(corpus, programs):
     run = programs.train(f"data.root={corpus}", "data.chimeric=true", "data.trials=4000", *QUICK)
     assert (

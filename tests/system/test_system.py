@@ -23,12 +23,24 @@ def files_of(corpus, subject, sessions):
     }
 
 
-def test_verifying_gives_the_runs_own_scores(corpus, corpus_run, tmp_path, device):
+def test_a_model_trained_with_word_times_stays_calibrated_without_them(
+    corpus_run, corpus, programs
+):
+    untimed = programs.evaluate(
+        f"model={corpus_run}", f"data.root={corpus}", "data.word_times=false"
+    )
+    before, after = (run.table().filter(label=0)["fused"].mean() for run in (corpus_run, untimed))
+    assert after == pytest.approx(before, abs=1)
+    assert untimed.measure(key="far") < corpus_run.measure(key="far") + 0.01
+
+
+def test_verifying_gives_the_runs_own_scores(corpus, corpus_run, programs, tmp_path, device):
+    run = programs.evaluate(f"model={corpus_run}", f"data.root={corpus}", "data.word_times=false")
     system = fusion.load(corpus_run, device)
     system.enrol(**files_of(corpus, "p011", range(4))).save(tmp_path / "p011")
     for subject in ("p011", "p013"):
         verdict = system.verify(tmp_path / "p011", **files_of(corpus, subject, [5]))
-        row = corpus_run.table().filter(pl.col("probe").str.contains(f"{subject}-5"), claim="p011")
+        row = run.table().filter(pl.col("probe").str.contains(f"{subject}-5"), claim="p011")
         assert verdict.accept == row["accept"].item() == (subject == "p011")
         assert verdict.llr == pytest.approx(row["fused"].item(), abs=0.02)
         assert verdict.scores["face"] == pytest.approx(row["face"].item(), abs=1e-3)

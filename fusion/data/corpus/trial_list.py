@@ -53,6 +53,8 @@ def restrict(protocols: dict[Key, Protocol], path: Path) -> dict[Key, Protocol]:
                     )
             key, number = tried[0]
             pairs[key][number, claims[key][claim]] = None
+    if not pairs:
+        raise InputError(f"{path}: it lists no trials; remove it to try all against all")
     return protocols | {
         key: replace(protocols[key], listed=torch.tensor(list(listed), device="cpu"))
         for key, listed in pairs.items()

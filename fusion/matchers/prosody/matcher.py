@@ -3,11 +3,12 @@ from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fusion.matchers.base import split_by_owner
 from fusion.matchers.cohort import CohortMatcher
 from fusion.matchers.prosody.features import FEATURES, relative_to_pitch, word_features
-from fusion.matchers.prosody.words import run_starts, word_frames
+from fusion.matchers.prosody.words import run_starts, signal_words, timed_words
 from fusion.matchers.speech import Speech
 from fusion.parts import require_count
 from fusion.tensors import block_rows, group_reduce, owners_of
@@ -23,6 +24,9 @@ def symmetric_kl(mean_a: Tensor, var_a: Tensor, mean_b: Tensor, var_b: Tensor) -
 
 class ProsodyMatcher(CohortMatcher, name="prosody"):
     """Per feature, minus the mean divergence to the claim's nearest enrolment recordings.
+
+    Timed words and words from the signal differ, so like is compared with like: times are used
+    where the probe, the claim and the training data all have them.
 
     Args:
         prior_words: Shrink each variance towards the typical one, as if by this many more words.
@@ -49,30 +53,43 @@ class ProsodyMatcher(CohortMatcher, name="prosody"):
         return [f"{name}.{feature}" for feature in FEATURES]
 
     def extract(self, samples: Speech) -> list[Tensor]:
-        frames, word = word_frames(samples)
-        if not len(frames):
-            return [samples.pitch.new_zeros(0, len(FEATURES))] * samples.count
-        features, voiced = word_features(samples.pitch[frames], word)
-        owners = samples.owner[frames[run_starts(word)]]
-        return split_by_owner(features[voiced], owners[voiced], samples.count)
+        """A row for each word: its features, then 1 if it is timed or 0 if from the signal."""
+        rows, owners = [samples.pitch.new_zeros(0, len(FEATURES) + 1)], [samples.owner[:0]]
+        for kind, words in enumerate((signal_words(samples), timed_words(samples))):
+            if len(frames := words.nonzero()[:, 0]):
+                starts = run_starts(words[frames])
+                features, voiced = word_features(samples.pitch[frames], starts.cumsum(0) - 1)
+                rows.append(pad(features[voiced], (0, 1), value=kind))
+                owners.append(samples.owner[frames[starts]][voiced])
+        owner, order = torch.cat(owners).sort(stable=True)
+        return split_by_owner(torch.cat(rows)[order], owner, samples.count)
 
     def fit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
-        self.learn(typical_variance=self._moments(list(features))[1].mean(0).clamp(min=1e-6))
+        self.learn(typical_variance=self._moments(list(features))[1].nanmean(0).clamp(min=1e-6))
         return self
 
-    def _moments(self, features: list[Tensor]) -> tuple[Tensor, Tensor]:
-        words = torch.cat(features).double()
+    def _moments(self, features: list[Tensor]) -> list[Tensor]:
+        """Means, variances and counts (recordings, kinds of word, features), NaN with no words."""
+        words, kind = torch.cat(features).double().split(len(FEATURES), 1)
         words = relative_to_pitch(words) if self.relative else words
-        owners = owners_of([len(f) for f in features], words.device)
-        mean = group_reduce(words, owners, len(features), "mean")
-        return mean, group_reduce((words - mean[owners]) ** 2, owners, len(features), "mean")
+        groups = 2 * owners_of([len(f) for f in features], words.device) + kind[:, 0].long()
+        count = group_reduce(torch.ones_like(kind), groups, 2 * len(features))
+        mean = group_reduce(words, groups, len(count)) / count
+        variance = group_reduce((words - mean[groups]) ** 2, groups, len(count)) / count
+        return [values.unflatten(0, (-1, 2)) for values in (mean, variance, count)]
 
     def summarise(self, features: Sequence[Tensor]) -> Tensor:
-        """Each recording's (mean, variance) of each feature: (recordings, 2, features)."""
-        mean, variance = self._moments(list(features))
-        doubt = mean.new_tensor([self.prior_words / (self.prior_words + len(f)) for f in features])
-        variance = variance.lerp(self.typical_variance, doubt[:, None])
-        return torch.stack([mean, variance.maximum(VARIANCE_FLOOR * self.typical_variance)], 1)
+        """Each recording's (mean, variance): (recordings, 2, kinds of word × features)."""
+        mean, variance, count = self._moments(list(features))
+        variance = variance.lerp(
+            self.typical_variance, self.prior_words / (self.prior_words + count)
+        )
+        variance = variance.maximum(VARIANCE_FLOOR * self.typical_variance)
+        return torch.stack([mean, variance], 1).flatten(2)
+
+    def forward(self, probes: Sequence[Tensor], templates: Sequence[Tensor]) -> Tensor:
+        by_signal, by_times = super().forward(probes, templates).chunk(2, 2)
+        return torch.where(by_times.isnan(), by_signal, by_times)
 
     def enrol(self, features: Sequence[Tensor]) -> Tensor:
         return self.summarise(features)

@@ -1,0 +1,29 @@
+"""Write the synthetic files that the manual's commands use, into examples/."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from fusion.data.corpus.synthetic import write_synthetic
+
+folder, random = Path("examples"), np.random.default_rng(0)
+shutil.rmtree(folder / "corpus", ignore_errors=True)
+write_synthetic(folder / "corpus", subjects=40)
+for split in ("dev", "eval"):
+    people = [f"{split}{number}" for number in range(30)]
+    rows = [
+        (claim, who, f"{who}-{take}") for who in people for take in range(8) for claim in people
+    ]
+    table = pl.DataFrame(rows, ["claim", "subject", "probe"], orient="row")
+    genuine = (table["claim"] == table["subject"]).to_numpy()
+    table = table.with_columns(
+        face=random.normal(3.5 * genuine).round(4), voice=random.normal(2.5 * genuine).round(4)
+    )
+    table.write_csv(folder / f"{split}.csv")
+plain = {"separator": " ", "include_header": False}
+for system in ("face", "voice"):
+    table.select("claim", "probe", system).write_csv(folder / f"{system}.txt", **plain)
+labels = pl.Series("label", np.where(genuine, "target", "nontarget"))
+table.select("claim", "probe", labels).write_csv(folder / "key.txt", **plain)

@@ -6,7 +6,7 @@ from torch.nn.functional import pad
 
 from fusion.model.kernels import Basis, CentredKernel, Whitening
 from fusion.model.newton import minimise_hinge, signed_rows
-from fusion.tensors import block_rows, sample_per_class
+from fusion.tensors import block_rows, equal_rows, group_reduce, sample_per_class
 
 FIRST_TRIALS = 1500
 FIRST_CENTRES = 32
@@ -14,6 +14,7 @@ MAX_ROUNDS = 30
 # Trials this far outside the margin stay in the working set, in case the margin moves.
 SLACK = 0.4
 NEAREST = 100  # So do this many of each class, however far outside.
+ANCHOR_STRIDE = 100  # And a thin sample of all, or the solution may drift where they lie.
 
 
 def combine(basis: Basis, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -23,10 +24,10 @@ def combine(basis: Basis, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 def _slack(margins: Tensor) -> float:
     """Less than usual where a saturating kernel leaves most trials just outside the margin."""
-    slacks = SLACK * 0.5 ** torch.arange(4, device=margins.device)
+    slacks = SLACK * 0.5 ** torch.arange(7, device=margins.device)
     counts = (margins < 1 + slacks[:, None]).sum(1)
     crowded = counts > 2 * (margins < 1).sum() + FIRST_TRIALS
-    return SLACK * 0.5 ** int(crowded.sum().clamp(max=3))
+    return SLACK * 0.5 ** int(crowded.sum().clamp(max=len(slacks) - 1))
 
 
 class HingeProblem:
@@ -85,6 +86,7 @@ class HingeProblem:
                 working[own.topk(min(NEAREST, len(own)), largest=False, sorted=False).indices] = (
                     True
                 )
+            working[::ANCHOR_STRIDE] = True
             index = (working & counted).nonzero()[:, 0]
             rows = self._rows(index)
             w = pad(w, (0, rows.shape[1] - len(w)))
@@ -97,10 +99,9 @@ class HingeProblem:
             allowed = self.gap * objective
             settled = not losses.masked_fill(working, 0).sum() > allowed / 4
             # Going past the limit costs far more than a doubling, so it must promise more.
-            gained = before_growth - objective > allowed * (6 if len(w) <= max_centres else 12)
-            if max_centres and self._grow(
-                index, rows, dual, allowed * (0.2 if gained else 2), max_centres
-            ):
+            worthwhile = allowed * (1 if len(w) <= max_centres else 2)
+            worthwhile /= 5 if before_growth - objective > 6 * worthwhile else 1
+            if max_centres and self._grow(index, rows, dual, worthwhile, max_centres):
                 before_growth = objective
             elif settled:
                 break
@@ -111,7 +112,10 @@ class HingeProblem:
             return False
         x, size = self.x[index], rows.shape[1] - 1
         explained = torch.linalg.vector_norm(rows[:, 1:], dim=1) ** 2
-        missed = dual**2 * (self.whitening.basis.diagonal(x) - explained).relu() / 2
+        # Repeats of a trial pull together, so they count as one with the sum of their duals.
+        groups = equal_rows(x, self.genuine[index])
+        pull = group_reduce(dual, groups, len(x))[groups]
+        missed = dual * pull * (self.whitening.basis.diagonal(x) - explained).relu() / 2
         wanted = bool(missed.sum() > allowed)
         self.wants_centres = wanted and size >= limit
         count = min(max(size, FIRST_CENTRES), limit - size, int((missed > 0).sum()))

@@ -12,7 +12,7 @@ from fusion.model.folds import ALIGNING_TRIALS, Folds
 from fusion.model.fusers.base import Fuser
 from fusion.model.normalizers import Normalizer, spread
 from fusion.parts import Part
-from fusion.tensors import quantiles, sample_per_class, sorted_values
+from fusion.tensors import equal_rows, group_reduce, quantiles, sample_per_class, sorted_values
 
 # A fuser that is not monotone only sees inputs between these impostor and genuine quantiles.
 TRUSTED = (0.05, 0.95)
@@ -117,6 +117,5 @@ Remember = Callable[[Step, Any, Callable[[], FittedStep]], FittedStep]
 
 
 def _first_of_equal(x: Tensor, genuine: Tensor) -> Tensor:
-    mixer = torch.arange(2, x.shape[1] + 2, device=x.device, dtype=x.dtype).sqrt()
-    ordered, order = ((x * mixer).sum(1) + genuine).sort(stable=True)
-    return sorted_values(order[ordered.diff(prepend=ordered[:1] - 1) != 0])
+    groups, rows = equal_rows(x, genuine), torch.arange(len(x), device=x.device)
+    return sorted_values(group_reduce(rows, groups, int(groups.max()) + 1, "amin"))

@@ -17,6 +17,10 @@ VARIANCE_FLOOR = 1e-3  # Of the narrower of each dimension's overall and within-
 LLOYD_STEPS = 10
 SEED_FRAMES, SEED_DRAWS = 20_000, 4
 PIECE_FRAMES = 128
+SHARD_FRAMES = 400  # For each component, at least.
+MAX_SHARDS, WHOLE_STEPS = 16, 2
+# All but the last steps move the means this many times as far, since EM's own steps fall short.
+OVERSHOOT = 1.7
 
 
 def moments(frames: Tensor) -> Tensor:
@@ -60,10 +64,17 @@ class GMM(Part, name="gmm"):
         precise = bool(((self.means - centre) ** 2 / self.variances).sum(1).max() > 1e4)
         self.to(torch.float64 if precise else frames.dtype)
         rows = block_rows(max(self.components, 2 * frames.shape[1]), frames)
-        blocks = [moments(block - self.centre) for block in frames.split(rows)]
-        previous = -math.inf
-        for _ in range(self.max_iter):
-            likelihood = self._em_step(blocks, floor) / len(frames)
+        shards = min(max(len(frames) // (SHARD_FRAMES * self.components), 1), MAX_SHARDS)
+        shuffled = permutation(len(frames), self.seed, frames.device).chunk(shards)
+        parts = [[moments(frames[i] - self.centre) for i in own.split(rows)] for own in shuffled]
+        whole, previous = [block for part in parts for block in part], -math.inf
+        for step in range(self.max_iter):
+            # Early steps only need a direction, which a share of the frames gives as well.
+            early = step < self.max_iter - WHOLE_STEPS
+            if early and len(parts) > 1:
+                self._em_step(parts[step % len(parts)], floor)
+                continue
+            likelihood = self._em_step(whole, floor, OVERSHOOT if early else 1) / len(frames)
             if self.tol > 0:
                 if float(likelihood) - previous < self.tol:
                     break
@@ -90,7 +101,7 @@ class GMM(Part, name="gmm"):
         )
         return VARIANCE_FLOOR * pooled
 
-    def _em_step(self, blocks: list[Tensor], floor: Tensor) -> Tensor:
+    def _em_step(self, blocks: list[Tensor], floor: Tensor, stride: float = 1) -> Tensor:
         coefficients = self.coefficients(self.means)
         sums = torch.zeros_like(coefficients, dtype=torch.float64)
         likelihood = sums.new_zeros(())
@@ -100,7 +111,7 @@ class GMM(Part, name="gmm"):
             likelihood += log_likelihood.sum()
         counts = sums[:, :1] + 1e-10
         first, second = (sums[:, 1:] / counts).chunk(2, 1)
-        self.means.copy_(first + self.centre)
+        self.means.lerp_((first + self.centre).to(self.means), stride)
         self.variances.copy_(torch.maximum(second - first**2, floor))
         self.weights.copy_(counts[:, 0] / counts.sum())
         return likelihood

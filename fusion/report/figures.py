@@ -150,6 +150,7 @@ def calibration(ratios: Mapping[str, Tensor], genuine: Tensor) -> Figure:
         seen = (counts >= 3).all(0)
         shares = counts[:, seen] / np.array([[len(side)] for side in sides])
         curves[name] = (edges[1:] - 0.5)[seen], np.log(shares[0] / shares[1])
+    axes.set(xticks=range(-10, 11, 5), yticks=range(-10, 11, 5))
     axes.plot([-10, 10], [-10, 10], color="#999999", linewidth=0.6, linestyle=":")
     _lines(axes, {name: (*curve, "o-") for name, curve in curves.items()}, [])
     return figure

@@ -67,7 +67,7 @@ def test_blanking_a_fifth_of_sasv_leaves_complete_trials_as_good(programs, real_
     present = blanked.select(pl.sum_horizontal(pl.col(table.columns[3:]).is_not_null())).to_series()
     assert (blanked["fused"].is_null() == (present == 0)).all() and not blanked.filter(
         present == 0
-    )["accept"].any()
+    )["accept"].sum()
     before, after = (
         fusion.eer(*own.filter(present == 3).select("fused", "label")) for own in (whole, blanked)
     )

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,31 +26,42 @@ def evaluate() -> None:
     _run("evaluate", _evaluate)
 
 
+@contextmanager
+def _exiting_on_faults() -> Iterator[None]:
+    try:
+        yield
+    except USER_FAULTS as error:
+        sys.exit(f"error: {one_line(error, sys.argv[1:])}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+# A task exits by itself, since Hydra would print a line of its own above the error.
 def _train(cfg: DictConfig) -> Any:
     from fusion.jobs import sweep_job, train
 
-    return sweep_job.run(cfg) if "job" in cfg.sweep else train.run(cfg)
+    if "job" in cfg.sweep:
+        return sweep_job.run(cfg)
+    with _exiting_on_faults():
+        return train.run(cfg)
 
 
 def _evaluate(cfg: DictConfig) -> None:
     from fusion.jobs import evaluate
 
-    evaluate.run(cfg)
+    with _exiting_on_faults():
+        evaluate.run(cfg)
 
 
 def _run(name: str, task: Callable[[DictConfig], Any]) -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"
-    try:
+    with _exiting_on_faults():
         sys.argv[1:] = prepared(sys.argv[1:])
         folders = config_folders(sys.argv[1:])
         _make_importable([Path(__file__).parents[2], PLUGINS, Path.cwd(), *folders])
         if name == "train":
             register_fusers([CONF, *folders])
         hydra.main(str(CONF), name, version_base="1.3")(task)()
-    except USER_FAULTS as error:
-        sys.exit(f"error: {one_line(error, sys.argv[1:])}")
-    except KeyboardInterrupt:
-        sys.exit(130)
 
 
 def _make_importable(folders: list[Path]) -> None:

@@ -61,11 +61,14 @@ class Sweep:
                 board.write(staging)
             winner = board.ranked[0].overrides
             command = f"+sweep.command={quoted(_command(winner))}"
-            self.launcher.launch([[*self._placed(winner, BEST, BEST), command]], 0)[0].return_value  # noqa: B018 (raises the job's error)
+            [job] = self.launcher.launch([[*self._placed(winner, BEST, BEST), command]], 0)
+            outcome = job.return_value
         if self.own_cache:
             shutil.rmtree(self.own_cache, ignore_errors=True)
         print(f"\n{board.text()}")
         if board.ranked:
+            if isinstance(outcome, str):
+                raise InputError(outcome)
             print(f"The winner's model and command.txt are in {self.folder / BEST}")
         if board.failed:
             raise InputError(

@@ -58,10 +58,14 @@ def read_result(folder: Path, key: str) -> dict[str, Any]:
     return content | {"replicates": replicates} if content.pop("key") == key else {}
 
 
-def run(cfg: DictConfig) -> float | None:
+def run(cfg: DictConfig) -> float | str | None:
+    """Returns the dev EER or, for the winner, the cause of a fault in the user's input."""
     settings = settings_of(cfg)
     if command := settings["sweep"].get("command"):
-        return train_and_publish(settings, {"command.txt": f"{command}\n"})
+        try:
+            return train_and_publish(settings, {"command.txt": f"{command}\n"})
+        except InputError as error:
+            return str(error)
     folder, key = Path(settings["output"]), settings["sweep"]["job"]
     try:
         error_rate = _train(settings, folder, key)

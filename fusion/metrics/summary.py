@@ -71,7 +71,7 @@ def summarise(
             summary.measures[name] |= decision_measures(accepts[name], genuine)
         if (trials.labels == SPOOF).any():
             summary.measures[name] |= _against_spoofs(scores, trials.labels)
-    if replicates:
+    if replicates and summary.measures:
         _add_intervals(summary, Bootstrap(trials, replicates), systems, accepts)
     return summary
 

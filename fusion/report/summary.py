@@ -147,8 +147,8 @@ def remarks(results: Results) -> list[str]:
 
 
 def _cautions(results: Results) -> Iterator[str]:
-    if EVAL not in results.summaries():
-        yield "The eval trials lack genuine or impostor labels: they were scored, but not measured."
+    if not _of(results):
+        yield "Eval is not measured, since that needs scored trials labelled genuine and impostor."
     far, impostors = (
         results.operating_point.far,
         _of(results, DEV).get(FUSED, {}).get("impostor_trials"),

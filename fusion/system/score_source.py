@@ -89,6 +89,11 @@ class ScoreSource:
 
     def _labelled_dev(self, needed: Sequence[str] = ()) -> Trials:
         trials = self._read(DEV, needed)
+        for name, missing in zip(trials.names, trials.scores.isnan().all(0).tolist(), strict=True):
+            if missing and not needed:
+                raise InputError(
+                    f"{self._place(DEV)}: {name} is empty; choose scores with data.columns"
+                )
         unlabelled = {"left out: no label": int((~trials.labelled).sum())}
         return replace(trials.take(trials.labelled), accounting=trials.accounting | unlabelled)
 

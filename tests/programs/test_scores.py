@@ -134,8 +134,21 @@ def test_awkward_paths_of_several_systems(programs, tmp_path):
         ([f"device=cuda:{torch.cuda.device_count()}"], "CUDA devices; use device=cpu"),
     ],
 )
-def test_a_user_error_is_one_line(arguments, cause, programs, files):
+def test_a_user_error_is_one_line(arguments, cause, programs, files, capsys):
     assert cause in programs.error("train", *files, *arguments)
+    assert not capsys.readouterr().err
+
+
+def test_empty_columns_stop_training_and_are_rejected_in_evaluation(programs, files, tmp_path):
+    run = programs.train(*files)
+    score_table().with_columns(pl.col("a", "b", "c") * None).write_csv(tmp_path / "empty.csv")
+    assert "empty.csv: a is empty" in programs.error("train", "data.dev=empty.csv")
+    assert (
+        programs.evaluate(f"model={run}", "data.eval=empty.csv", "report=true")
+        .table()["accept"]
+        .sum()
+        == 0
+    )
 
 
 def test_one_class_only_names_the_file(programs, tmp_path):

@@ -85,6 +85,14 @@ def test_optuna_gives_each_fuser_its_own_settings(programs, files):
     assert own["f1.C"].is_between(0.1, 0.2).all() and "f1" not in own.columns
 
 
+def test_a_faulty_eval_file_still_leaves_the_leaderboard(programs, files, tmp_path):
+    (tmp_path / "eval.csv").write_text("")
+    assert "eval.csv: the file is empty" in programs.error(
+        "train", *files, "-m", "f1.C=1,2", "output=s"
+    )
+    assert len(pl.read_csv(tmp_path / "s/leaderboard.csv")) == 2
+
+
 def test_a_missing_extra_names_its_install_command(programs, monkeypatch):
     monkeypatch.setattr("fusion.jobs.arguments.find_spec", lambda name: None)
     assert 'pip install ".[joblib]"' in programs.error("train", "-m", "hydra/launcher=joblib")

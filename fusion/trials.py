@@ -52,6 +52,9 @@ class Trials:
     def chimeric_modalities(self) -> list[str]:
         return [c.removesuffix(".claim") for c in self.ids.columns if c.endswith(".claim")]
 
+    def by_name(self) -> dict[str, Tensor]:
+        return dict(zip(self.names, self.scores.unbind(1), strict=True))
+
     def require(self, names: Sequence[str]) -> None:
         if absent := [name for name in names if name not in self.names]:
             raise InputError(

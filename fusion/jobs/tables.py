@@ -26,7 +26,7 @@ def paper_tables(settings: Settings, dataset: Dataset, workspace: Workspace) -> 
     if EVAL not in dataset.splits:
         raise InputError("experiment=tables needs an eval split, so it cannot take data.folds")
     trials = dataset.splits[EVAL]
-    systems = dict(zip(trials.names, trials.scores.unbind(1), strict=True))
+    systems = trials.by_name()
     for recipe in progress(paper.RECIPES, "Training the paper's systems"):
         model = _model(settings, recipe.topology, recipe.fusers, recipe.normalizer)
         if set(recipe.needs).isdisjoint(name.split(".")[0] for name in dataset.absent):

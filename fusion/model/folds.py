@@ -6,7 +6,7 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from fusion.tensors import permutation
+from fusion.tensors import permutation, sample_per_class
 from fusion.trials import Trials, deal_people
 
 GROUPS = 5
@@ -32,9 +32,8 @@ class Folds:
         """
         scores = torch.stack([by_fold, whole.expand_as(by_fold)])
         marks: list[Tensor] = []
-        for side, levels in ((~genuine, (0.5, 0.97)), (genuine, (0.3,))):
-            rows = side.nonzero()[:, 0]
-            rows = rows[permutation(len(rows), 0, rows.device)[:ALIGNING_TRIALS]]
+        some = sample_per_class(genuine, ALIGNING_TRIALS, 0)
+        for rows, levels in ((some[~genuine[some]], (0.5, 0.97)), (some[genuine[some]], (0.3,))):
             own = scores[..., rows].masked_fill(~self.training[:, rows], torch.nan)
             marks += own.nanquantile(own.new_tensor(levels), 2).unbind()
         middle, tail, low_genuine = marks

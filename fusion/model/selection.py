@@ -12,6 +12,8 @@ from fusion.model.folds import Folds
 from fusion.model.newton import balancing_weights
 from fusion.tensors import group_reduce
 
+PATIENCE = 2
+
 Candidate = TypeVar("Candidate")
 
 
@@ -32,15 +34,15 @@ def clearly_better(losses: Tensor, other: Tensor) -> bool:
     return bool(gain.mean() > gain.std(correction=0) / max(len(gain) - 1, 1) ** 0.5)
 
 
-def simplest_good(candidates: Iterable[tuple[Candidate, Tensor]], patience: int = 2) -> Candidate:
+def simplest_good(candidates: Iterable[tuple[Candidate, Tensor]]) -> Candidate:
     """Of (candidate, fold losses), simplest first: the first that the best does not clearly beat.
 
-    Candidates are no longer drawn once `patience` in a row have failed to be the best.
+    Candidates are no longer drawn once PATIENCE in a row have failed to be the best.
     """
     seen: list[tuple[Candidate, Tensor]] = []
     for candidate in candidates:
         seen.append(candidate)
         best = int(torch.stack([losses.sum() for _, losses in seen]).argmin())
-        if len(seen) - 1 - best >= patience:
+        if len(seen) - 1 - best >= PATIENCE:
             break
     return next(own for own, losses in seen if not clearly_better(seen[best][1], losses))

@@ -74,12 +74,8 @@ def measure(
     return summarise(trials.take(known), systems, accepts, point, replicates)
 
 
-def _columns(trials: Trials) -> dict[str, Tensor]:
-    return dict(zip(trials.names, trials.scores.unbind(1), strict=True))
-
-
 def _oriented(model: FusionModel, trials: Trials, decisions: Decisions) -> dict[str, Tensor]:
-    inputs = {n: s for n, s in _columns(trials).items() if n not in decisions.steps}
+    inputs = {n: s for n, s in trials.by_name().items() if n not in decisions.steps}
     return inputs | {name: -inputs[name] for name in model.distances} | decisions.steps
 
 
@@ -93,7 +89,7 @@ def fused_outcome(
     if summary and FUSED in summary.measures:
         summary.compare(FUSED)
         summary.measures[FUSED]["patterns"] = by_pattern(model, trials, decisions)
-    written = systems | {name: _columns(trials)[name] for name in model.distances}
+    written = systems | {name: trials.by_name()[name] for name in model.distances}
     return Outcome(trials, systems, written, decisions.accept, summary)
 
 
@@ -144,14 +140,14 @@ def measure_as_given(dataset: Dataset, point: OperatingPoint, replicates: int) -
     distances: list[str] = []
     thresholds: dict[str, float] = {}
     for split, trials in dataset.splits.items():
-        if split == DEV and (plain := measure(trials, _columns(trials), {}, point, 0)):
+        if split == DEV and (plain := measure(trials, trials.by_name(), {}, point, 0)):
             distances = [name for name, found in plain.measures.items() if found["auc"] < 0.5]
-        systems = {n: -s if n in distances else s for n, s in _columns(trials).items()}
+        systems = {n: -s if n in distances else s for n, s in trials.by_name().items()}
         if split == DEV:
             thresholds = point.thresholds(systems, trials.genuine)
         accepts = {n: systems[n] >= at for n, at in thresholds.items() if n in systems}
         summary = measure(trials, systems, accepts, point, replicates)
-        outcomes[split] = Outcome(trials, systems, _columns(trials), None, summary)
+        outcomes[split] = Outcome(trials, systems, trials.by_name(), None, summary)
     if distances:
         notes.append(f"Turned round, as genuine dev scores are lower: {', '.join(distances)}.")
     if summary and summary.measures:

@@ -106,10 +106,12 @@ def _paths(files: Any) -> list[Path]:
 
 
 def _overlap(splits: Mapping[str, Trials]) -> list[str]:
+    if len(splits) < 2:
+        return []
     people = [
         {name for column in t.ids.select(pl.col("^(claim|subject)$")) for name in column.unique()}
         for t in splits.values()
     ]
-    if len(people) < 2 or not (shared := people[0] & people[1] - {None}):
+    if not (shared := people[0] & people[1] - {None}):
         return []
     return [f"{len(shared):,} people are in both dev and eval, so eval figures may be optimistic."]

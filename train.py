@@ -1,6 +1,6 @@
 """Train and evaluate a fusion system. Run with --help for the settings."""
 
-from fusion.jobs.cli import train
+from fusion.cli.main import train
 
 if __name__ == "__main__":
     train()

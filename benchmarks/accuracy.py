@@ -9,11 +9,11 @@ import torch
 
 import fusion
 from benchmarks.inputs import Bench, dataset_of, parser_for
-from fusion.jobs.build import build_model
+from fusion.cli.build import build_model
+from fusion.datasets.dataset import Dataset
+from fusion.evaluation.experiment import train
 from fusion.metrics.summary import Summary
 from fusion.report.grid import Grid, number, percent
-from fusion.system.dataset import Dataset
-from fusion.system.training import train
 from fusion.tensors import choose_device
 
 LOGISTIC = "f1=logistic", "f2=logistic"

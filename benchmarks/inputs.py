@@ -11,12 +11,12 @@ import polars as pl
 import torch
 from hydra import compose, initialize_config_dir
 
-from fusion.data.corpus.synthetic import write_synthetic
-from fusion.jobs.arguments import prepared
-from fusion.jobs.build import open_workspace
-from fusion.jobs.config import CONF, Settings, register_fusers, settings_of
-from fusion.jobs.train import load_dataset
-from fusion.system.dataset import Dataset
+from fusion.cli.arguments import prepared
+from fusion.cli.build import open_workspace
+from fusion.cli.config import CONF, Settings, register_fusers, settings_of
+from fusion.cli.train import load_dataset
+from fusion.datasets.dataset import Dataset
+from fusion.datasets.synthetic import write_synthetic
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,12 @@ import fusion
 from benchmarks.harness import Row, fastest, timed
 from benchmarks.inputs import Bench, dataset_of, gaussian_scores
 from benchmarks.peer_recipe import adapted
-from fusion.data.corpus.reader import read_corpus
+from fusion.datasets.corpus import read_corpus
+from fusion.frontends.speech import Speech
 from fusion.matchers.face.matcher import FaceMatcher
 from fusion.matchers.face.views import misaligned
 from fusion.matchers.spectrum.features import spectral_features
 from fusion.matchers.spectrum.matcher import LikelihoodMatcher
-from fusion.matchers.speech import Speech
 
 SVM_PEERS = [SVC]
 with suppress(ImportError):

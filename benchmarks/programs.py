@@ -9,8 +9,8 @@ import fusion
 from benchmarks import peer_sweep
 from benchmarks.harness import Row, Timing, timed, timed_process
 from benchmarks.inputs import Bench, dataset_of, write_scores
-from fusion.data.corpus.reader import read_corpus
-from fusion.model.folds import make_folds
+from fusion.datasets.corpus import read_corpus
+from fusion.splits import make_folds
 
 
 def run(bench: Bench, program: str, output: str, *arguments: str, cache: str = "cache") -> Timing:

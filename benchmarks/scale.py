@@ -13,10 +13,10 @@ from benchmarks.harness import Row, timed
 from benchmarks.inputs import Bench, gaussian_scores
 from benchmarks.parts import signals
 from benchmarks.programs import run
-from fusion.data.corpus.synthetic import write_synthetic
-from fusion.jobs.build import build, build_model
+from fusion.cli.build import build, build_model
+from fusion.datasets.synthetic import write_synthetic
 from fusion.matchers.prosody.features import FEATURES
-from fusion.system.features import extract
+from fusion.training.features import extract
 
 #: Operators that make the host wait for the device, since it needs their result or its size.
 WAITING = ("_local_scalar_dense", "nonzero", "unique", "masked_select", "bincount", "equal")

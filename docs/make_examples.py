@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from fusion.data.corpus.synthetic import write_synthetic
+from fusion.datasets.synthetic import write_synthetic
 
 folder, random = Path("examples"), np.random.default_rng(0)
 shutil.rmtree(folder / "corpus", ignore_errors=True)

@@ -16,13 +16,13 @@ _EXPORTS = {
     "model.fusers.weighting": "MatcherWeighting",
     "model.normalizers": "HistogramEqualizer ImpostorEqualizer ZScore",
     "model.step": "Step",
-    "model.pipeline": "FusionModel",
+    "training.fusion_model": "FusionModel",
     "matchers.base": "Matcher",
     "matchers.face.nmf": "NMF",
     "matchers.spectrum.gmm": "GMM",
-    "matchers.speech": "track_pitch",
-    "data.scores.reader": "read_trials",
-    "system.system": "System Template load",
+    "frontends.speech": "track_pitch",
+    "io.scores.reader": "read_trials",
+    "verifier": "System Template load",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 __all__ = sorted(_HOMES)

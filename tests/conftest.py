@@ -7,8 +7,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from fusion.data.corpus.synthetic import write_synthetic
-from fusion.jobs import cli
+from fusion.cli import main as cli
+from fusion.datasets.synthetic import write_synthetic
 from tests.support import score_table
 
 settings.register_profile(

@@ -1,4 +1,4 @@
-_target_: fusion.system.sources.CorpusSource
+_target_: fusion.datasets.corpora.CorpusSource
 root: null
 chimeric: null
 trials: 46500

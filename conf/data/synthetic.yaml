@@ -1,4 +1,4 @@
-_target_: fusion.system.sources.Synthetic
+_target_: fusion.datasets.corpora.Synthetic
 subjects: 80
 chimeric: null
 trials: 46500

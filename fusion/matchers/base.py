@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from fusion.parts import Part
+from fusion.registry import Part
 
 
 class Matcher(Part):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fusion.errors import InputError
 from fusion.metrics.roc import Roc
-from fusion.parts import Part, require_positive
+from fusion.registry import Part, require_positive
 from fusion.tensors import LOG2_E
 
 DEFAULT_PRIOR = 0.01

@@ -8,7 +8,7 @@ from torch.special import ndtr, ndtri
 
 from fusion.metrics.roc import eer
 from fusion.model.checks import training_data
-from fusion.parts import Part, require_count
+from fusion.registry import Part, require_count
 from fusion.tensors import quantiles, sorted_values
 
 # The share of a plain z-score mixed into an equaliser, so that no stretch of it is flat.

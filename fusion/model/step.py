@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from fusion.errors import InputError
-from fusion.model.folds import ALIGNING_TRIALS, Folds
 from fusion.model.fusers.base import Fuser
 from fusion.model.normalizers import Normalizer, spread
-from fusion.parts import Part
+from fusion.registry import Part
+from fusion.splits import ALIGNING_TRIALS, Folds
 from fusion.tensors import equal_rows, group_reduce, quantiles, sample_per_class, sorted_values
 
 # A fuser that is not monotone only sees inputs between these impostor and genuine quantiles.

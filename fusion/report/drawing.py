@@ -2,8 +2,8 @@
 
 from matplotlib.figure import Figure
 
-from fusion.model.pipeline import FusionModel
 from fusion.report.figures import INK, short
+from fusion.training.fusion_model import FusionModel
 
 
 def topology(model: FusionModel) -> Figure:

@@ -11,14 +11,14 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from fusion.data.corpus.sample import EVAL
-from fusion.model.pipeline import FusionModel
+from fusion.datasets.sample import EVAL
+from fusion.evaluation.results import Results
 from fusion.model.topology import FUSED, inputs_of
 from fusion.report import figures
 from fusion.report.drawing import topology
 from fusion.report.summary import details, headline, remarks
-from fusion.system.evaluation import Results
 from fusion.tensors import sample_per_class
+from fusion.training.fusion_model import FusionModel
 
 MAX_TRIALS = 50_000  # Of each class.
 MAX_HISTOGRAMS = 16

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from fusion.data.corpus.sample import DEV, EVAL
+from fusion.datasets.sample import DEV, EVAL
+from fusion.evaluation.results import Results
 from fusion.metrics.summary import FIXED_FARS, MIN_FALSE_ACCEPTS, Measures
 from fusion.model.topology import FUSED
 from fusion.report.grid import NONE, Grid, number, percent
-from fusion.system.evaluation import Results
 
 TOO_FEW = "too few"
 

@@ -5,10 +5,10 @@ import pytest
 import torch
 from omegaconf import OmegaConf
 
-from fusion.data.corpus.reader import read_corpus
-from fusion.jobs.build import build
-from fusion.jobs.config import CONF, plain
-from fusion.system.features import extract
+from fusion.cli.build import build
+from fusion.cli.config import CONF, plain
+from fusion.datasets.corpus import read_corpus
+from fusion.training.features import extract
 from tests.support import tensor
 
 

@@ -5,7 +5,7 @@ from sklearn.decomposition import NMF
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import fusion
-from fusion.data.media.images import read_image
+from fusion.io.media.images import read_image
 from fusion.matchers.face.fisher import fisher_projection
 from fusion.matchers.face.matcher import FaceMatcher
 from tests.support import tensor

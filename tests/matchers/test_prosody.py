@@ -8,10 +8,10 @@ import torch
 from torch.distributions import Normal, kl_divergence
 
 import fusion
-from fusion.matchers.pitch import best_path
+from fusion.frontends.pitch import best_path
+from fusion.frontends.speech import Speech
 from fusion.matchers.prosody.features import word_features
 from fusion.matchers.prosody.matcher import ProsodyMatcher
-from fusion.matchers.speech import Speech
 from tests.support import tensor, voiced
 
 

@@ -9,7 +9,7 @@ from scipy import stats
 from torch.func import functional_call
 
 import fusion
-from fusion.parts import describe, rebuild
+from fusion.registry import describe, rebuild
 from tests.support import FUSERS, NORMALIZERS, tensor, two_classes
 
 MAKERS = FUSERS | {name: getattr(fusion, name) for name in NORMALIZERS}

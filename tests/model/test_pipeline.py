@@ -5,8 +5,8 @@ import torch
 
 import fusion
 from fusion.metrics.costs import cllr
-from fusion.model.finetune import hinge_loss
-from fusion.model.folds import make_folds
+from fusion.splits import make_folds
+from fusion.training.finetune import hinge_loss
 from tests.support import (
     FUSERS,
     NORMALIZERS,

@@ -94,7 +94,7 @@ def test_a_faulty_eval_file_still_leaves_the_leaderboard(programs, files, tmp_pa
 
 
 def test_a_missing_extra_names_its_install_command(programs, monkeypatch):
-    monkeypatch.setattr("fusion.jobs.arguments.find_spec", lambda name: None)
+    monkeypatch.setattr("fusion.cli.arguments.find_spec", lambda name: None)
     assert 'pip install ".[joblib]"' in programs.error("train", "-m", "hydra/launcher=joblib")
 
 

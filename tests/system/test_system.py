@@ -8,10 +8,10 @@ import soundfile
 import torch
 
 import fusion
-from fusion.data.cache import Cache
-from fusion.data.corpus.reader import read_corpus
-from fusion.system.matcher_tuning import fused_loss, tune_matchers
-from fusion.system.matching import Matching
+from fusion.datasets.corpus import read_corpus
+from fusion.io.cache import Cache
+from fusion.training.matcher_tuning import fused_loss, tune_matchers
+from fusion.training.matching import Matching
 from tests.support import ROOT, tensor, voiced
 
 
@@ -97,8 +97,8 @@ def test_the_cache_follows_files_and_settings(corpus, programs, monkeypatch, tmp
     arguments = f"data.root={root}", "matchers=[prosody]", "fusion=one_step", "f1=weighting"
     first = programs.train(*arguments).table()
     with monkeypatch.context() as patch:
-        patch.setattr("fusion.system.matching.score_protocol", pytest.fail)
-        patch.setattr("fusion.system.features.extract", None)
+        patch.setattr("fusion.training.matching.score_protocol", pytest.fail)
+        patch.setattr("fusion.training.features.extract", None)
         again = programs.train(*arguments[:-1], "f1=logistic").table()
     assert first["prosody.log_mean_f0"].equals(again["prosody.log_mean_f0"])
     nearest = programs.train(*arguments, "matchers.prosody.neighbours=1").table()

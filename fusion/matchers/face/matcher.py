@@ -10,7 +10,7 @@ from fusion.matchers.base import Matcher
 from fusion.matchers.face.fisher import fisher_projection
 from fusion.matchers.face.nmf import NMF
 from fusion.matchers.face.views import edge_maps, misaligned
-from fusion.parts import require_count, require_positive
+from fusion.registry import require_count, require_positive
 
 
 class FaceMatcher(Matcher, name="face"):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fusion.errors import InputError
-from fusion.parts import Part, require_count
+from fusion.registry import Part, require_count
 
 # A sweep over one factor costs far less than the products that prepare it, so it is repeated.
 SWEEPS = 2

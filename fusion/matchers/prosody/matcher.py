@@ -5,12 +5,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from fusion.frontends.speech import Speech
 from fusion.matchers.base import split_by_owner
 from fusion.matchers.cohort import CohortMatcher
 from fusion.matchers.prosody.features import FEATURES, relative_to_pitch, word_features
 from fusion.matchers.prosody.words import run_starts, signal_words, timed_words
-from fusion.matchers.speech import Speech
-from fusion.parts import require_count
+from fusion.registry import require_count
 from fusion.tensors import block_rows, group_reduce, owners_of
 
 VARIANCE_FLOOR = 0.01  # Of the background's typical variance.

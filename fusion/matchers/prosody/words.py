@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool1d, pad
 
-from fusion.matchers.pitch import HOP, SAMPLE_RATE
-from fusion.matchers.speech import Speech
+from fusion.frontends.pitch import HOP, SAMPLE_RATE
+from fusion.frontends.speech import Speech
 
 # Voiced stretches this close together, in frames, are taken for one word.
 BRIDGED_GAP = 8

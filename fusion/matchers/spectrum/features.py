@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from fusion.frontends.pitch import SAMPLE_RATE
+from fusion.frontends.speech import Speech
 from fusion.matchers.base import split_by_owner
-from fusion.matchers.pitch import SAMPLE_RATE
-from fusion.matchers.speech import Speech
 from fusion.tensors import block_rows, group_reduce
 
 WINDOW = 240

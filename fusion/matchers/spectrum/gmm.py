@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fusion.errors import InputError
-from fusion.parts import Part, require_count
+from fusion.registry import Part, require_count
 from fusion.tensors import LOG2_E, block_rows, group_reduce, owners_of, permutation
 
 VARIANCE_FLOOR = 1e-3  # Of the narrower of each dimension's overall and within-cluster variances.

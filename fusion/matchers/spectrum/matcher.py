@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from fusion.frontends.speech import Speech
 from fusion.matchers.base import Matcher, by_subject, spread_sample
 from fusion.matchers.cohort import CohortMatcher
 from fusion.matchers.spectrum.features import spectral_features
 from fusion.matchers.spectrum.gmm import GMM
-from fusion.matchers.speech import Speech
-from fusion.parts import require_count, require_positive
+from fusion.registry import require_count, require_positive
 from fusion.tensors import group_reduce, owners_of, permutation
 
 MAX_NUISANCE_SUBJECTS, MAX_NUISANCE_SAMPLES = 64, 256

@@ -3,8 +3,8 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from fusion.model.folds import Folds
-from fusion.parts import Part
+from fusion.registry import Part
+from fusion.splits import Folds
 
 
 class Fuser(Part):

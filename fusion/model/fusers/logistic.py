@@ -5,8 +5,8 @@ from torch import Tensor
 
 from fusion.model.checks import training_data
 from fusion.model.fusers.base import Fuser
-from fusion.model.newton import LOGISTIC, balancing_weights, minimise, signed_rows
-from fusion.parts import require_positive
+from fusion.registry import require_positive
+from fusion.solvers.newton import LOGISTIC, balancing_weights, minimise, signed_rows
 
 
 class LogisticFusion(Fuser, name="logistic"):

@@ -1,0 +1,100 @@
+"""One job of a sweep. It reads dev alone, and writes no report."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from fusion.cli.build import build, build_model, open_workspace
+from fusion.cli.config import Settings, settings_of
+from fusion.cli.faults import one_line
+from fusion.cli.outputs import write_config, write_json
+from fusion.cli.train import load_dataset, train_and_publish
+from fusion.datasets.dataset import Dataset
+from fusion.datasets.sample import DEV
+from fusion.errors import InputError
+from fusion.evaluation.experiment import through_cache, train
+from fusion.evaluation.results import measure
+from fusion.io.cache import code_version, file_version
+from fusion.io.checkpoints import digest, load_tensors, save_tensors
+from fusion.io.run_folder import MODEL_FILE, RunFolder
+from fusion.model.topology import FUSED
+
+RESULT_FILE = "result.safetensors"
+_last_dataset: dict[str, Dataset] = {}
+
+
+class JobKeys:
+    """Gives a name to all that a job's result depends on: settings, code and input files."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, str] = {}
+
+    def __call__(self, settings: Settings) -> str:
+        if (data := json.dumps(settings["data"])) not in self._files:
+            self._files[data] = digest([file_version(p) for p in build(settings["data"]).files()])
+        model, matchers = build_model(settings), build(settings["matchers"])
+        code = code_version(model, *matchers.values())
+        tuning = settings["finetune"]["matcher_steps"] and model
+        scores = digest(
+            data,
+            self._files[data],
+            matchers,
+            settings["seed"],
+            settings["finetune"],
+            tuning,
+            settings["device"],
+        )
+        return f"{scores}-{digest(model, code, settings['bootstrap'])}"
+
+
+def read_result(folder: Path, key: str) -> dict[str, Any]:
+    """The job's `measures` and `replicates`, or its `cause` of failure. Empty if it has neither."""
+    try:
+        replicates, content = load_tensors(folder / RESULT_FILE)
+    except InputError:
+        return {}
+    return content | {"replicates": replicates} if content.pop("key") == key else {}
+
+
+def run(cfg: DictConfig) -> float | str | None:
+    """Returns the dev EER or, for the winner, the cause of a fault in the user's input."""
+    settings = settings_of(cfg)
+    if command := settings["sweep"].get("command"):
+        try:
+            return train_and_publish(settings, {"command.txt": f"{command}\n"})
+        except InputError as error:
+            return str(error)
+    folder, key = Path(settings["output"]), settings["sweep"]["job"]
+    try:
+        error_rate = _train(settings, folder, key)
+    except Exception as error:  # Whatever stops one job must not stop the others.
+        with RunFolder(folder).replacing() as staging:
+            save_tensors(staging / RESULT_FILE, {}, {"key": key, "cause": one_line(error)})
+        print(f"Job {folder.name} failed")
+        return None
+    print(f"Job {folder.name}: dev EER {100 * error_rate:.3f}%", flush=True)
+    return error_rate
+
+
+def _train(settings: Settings, folder: Path, key: str) -> float:
+    model, scores = build_model(settings), key.split("-")[0]
+    with open_workspace(settings) as workspace:
+        if scores not in _last_dataset:
+            _last_dataset.clear()
+            _last_dataset[scores] = load_dataset(settings, workspace, [DEV])
+        trained = train(model, _last_dataset[scores], through_cache(workspace))
+    trials, decisions = trained.tested_dev()
+    fused, accept = {FUSED: decisions.steps[FUSED]}, {FUSED: decisions.accept}
+    summary = measure(trials, fused, accept, model.operating_point, settings["bootstrap"] or 1000)
+    assert summary
+    measures = summary.measures[FUSED]
+    with RunFolder(folder).replacing() as staging:
+        trained.system.save(staging / MODEL_FILE)
+        write_config(staging, settings)
+        write_json(staging / "metrics.json", {DEV: summary.measures})
+        save_tensors(
+            staging / RESULT_FILE, summary.replicates[FUSED], {"key": key, "measures": measures}
+        )
+    return measures["eer"]

@@ -1,1 +1,0 @@
-"""Files in, tables of trials and samples out."""

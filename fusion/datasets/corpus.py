@@ -1,0 +1,131 @@
+"""A corpus folder as training samples and protocols."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from fusion.datasets.companions import archived_embeddings, with_word_times
+from fusion.datasets.manifest import Folder, read_manifest, scan_folders
+from fusion.datasets.partition import grouped, populations, with_roles, with_splits
+from fusion.datasets.protocol import Protocol, make_protocol
+from fusion.datasets.sample import BACKGROUND, DEV, ENROL, EVAL, PROBE, VOICE, Sample
+from fusion.datasets.trial_list import restrict
+from fusion.errors import InputError, blaming
+from fusion.io.checkpoints import digest
+from fusion.registry import require_choice, require_count, require_positive
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """`protocols` are by split and population; several populations make trials chimeric.
+
+    `identity` stands for the list of samples, and `own_split` says that the corpus came with one.
+    """
+
+    root: Path
+    samples: list[Sample]
+    protocols: dict[tuple[str, str], Protocol]
+    identity: str
+    own_split: bool
+    notes: list[str]
+
+    @property
+    def modalities(self) -> list[str]:
+        return list(dict.fromkeys(sample.modality for sample in self.samples))
+
+    def split(self, name: str) -> dict[str, Protocol]:
+        """The protocol of each population, which must be able to give both kinds of trial."""
+        found = {group: p for (split, group), p in self.protocols.items() if split == name}
+        for group, protocol in found.items():
+            if not protocol.enrolment or not protocol.probes:
+                raise InputError(
+                    f"{self.root}: the {name} split has {len(protocol.enrolment)} enrolled "
+                    f"subjects and {len(protocol.probes)} probes of {group}; it needs both"
+                )
+        return found
+
+    def select(self, modality: str, split: str = "", role: str = "") -> list[Sample]:
+        chosen = (s for s in self.samples if s.modality == modality)
+        found = (s for s in chosen if split in ("", s.split) and role in ("", s.role))
+        return list({(s.path, s.channel, s.key): s for s in found}.values())
+
+
+def read_corpus(
+    root: Path,
+    seed: int = 0,
+    chimeric: bool | None = None,
+    word_times: bool = True,
+    probe_seconds: float | None = None,
+    probe_images: int = 1,
+    trained_on: str | None = None,
+) -> Corpus:
+    """Read a corpus, and deal splits and roles where it has none.
+
+    Args:
+        trained_on: The identity of the corpus that a saved model knows. Any other corpus without
+            splits is all eval.
+    """
+    require_choice("data", "chimeric", chimeric, (None, True, False))
+    require_positive("data", probe_seconds=1 if probe_seconds is None else probe_seconds)
+    require_count("data", probe_images=probe_images)
+    if not root.is_dir():
+        raise InputError(f"{root}: there is no such folder")
+    folder = Folder(root)
+    files, manifest = list(folder.walk()), folder.table("samples")
+    samples = read_manifest(folder, manifest) if manifest else scan_folders(folder, files)
+    archives = {p for p in files if p.parent == root and p.suffix.lower() == ".npz"}
+    for archive in sorted(archives - {sample.path for sample in samples}):
+        samples += archived_embeddings(archive, samples)
+    if not samples:
+        raise InputError(
+            f"{root}: it has no samples.csv, and no voice/<subject>/ or face/<subject>/"
+        )
+    if word_times:
+        samples = with_word_times(samples, root, files)
+
+    identity = digest(sorted((sample.subject, sample.name) for sample in samples))
+    own_split = any(sample.split for sample in samples)
+    with blaming(manifest or root):
+        groups = {
+            name: with_roles(with_splits(own, seed, trained_on not in (None, identity)), seed)
+            for name, own in populations(samples, chimeric).items()
+        }
+    protocols = {
+        (split, name): make_protocol(
+            [s for s in own if s.split == split], probe_seconds, probe_images
+        )
+        for split in (DEV, EVAL)
+        for name, own in groups.items()
+    }
+    if trial_list := folder.table("trials"):
+        protocols = restrict(protocols, trial_list)
+    samples = [sample for own in groups.values() for sample in own]
+    notes = _notes(samples, list(groups))
+    if not own_split and trained_on in (None, identity):
+        notes.append(f"The corpus has no splits, so its subjects were dealt with seed {seed}.")
+    return Corpus(root, samples, protocols, identity, own_split, notes)
+
+
+def _notes(samples: list[Sample], groups: list[str]) -> list[str]:
+    notes = []
+    if len(groups) > 1:
+        notes.append(
+            f"The {' and '.join(groups)} samples are of different people: trials are chimeric."
+        )
+    timed = [sample.words is not None for sample in samples if sample.modality == VOICE]
+    if not all(timed):
+        notes.append(
+            f"Words came from the signal in {timed.count(False):,} of {len(timed):,} recordings."
+        )
+    people = grouped(samples, lambda sample: (sample.modality, sample.subject)).values()
+    splits = [{sample.split for sample in own} for own in people]
+    if count := sum(BACKGROUND in own and len(own) > 1 for own in splits):
+        notes.append(
+            f"{count} background subjects are also in dev or eval, which flatters results."
+        )
+    sessions = grouped(samples, lambda s: (s.modality, s.subject, s.session))
+    mixed = {
+        k[1] for k, own in sessions.items() if k[2] and {ENROL, PROBE} <= {s.role for s in own}
+    }
+    if mixed:
+        notes.append(f"{len(mixed)} subjects have enrolment and probe samples from one session.")
+    return notes

@@ -1,0 +1,162 @@
+"""The samples of a corpus, from `samples.csv` or from its folders."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path, PurePosixPath
+
+from fusion.datasets.sample import (
+    BACKGROUND,
+    DEV,
+    ENROL,
+    EVAL,
+    FACE,
+    PROBE,
+    VOICE,
+    Sample,
+    kind_of,
+)
+from fusion.errors import InputError, blaming
+from fusion.io.dialect import plain_name
+from fusion.io.table import LINE, SPREADSHEETS, Table, as_text
+
+REQUIRED = ("path", "subject", "modality")
+OPTIONAL = ("split", "role", "session", "channel", "key")
+SPELLINGS = {
+    "modality": {VOICE: "voices speech audio", FACE: "faces image photo"},
+    "split": {BACKGROUND: "world ubm", DEV: "development", EVAL: "evaluation test"},
+    "role": {ENROL: "enroll enrolment enrollment", PROBE: "test"},
+}
+#: Formats that a user would expect to count, so that passing over them would lose samples.
+UNREADABLE = (".m4a", ".aac", ".wma", ".amr", ".webm", ".mp4", ".heic", ".heif", ".gif", ".jp2")
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+class Folder:
+    """Finds files by names whose letter case or accents were typed on another system."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._listing = cache(lambda folder: {folded(p.name): p for p in folder.iterdir()})
+
+    def find(self, name: str) -> Path | None:
+        if (self.root / name).is_file():
+            return self.root / name
+        path = self.root
+        for part in PurePosixPath(name).parts:
+            if not (path / part).exists() and path.is_dir():
+                part = self._listing(path).get(folded(part), path / part).name
+            path = path / part
+        return path if path.is_file() else None
+
+    def table(self, stem: str) -> Path | None:
+        found = [p for s in (".csv", ".tsv", *SPREADSHEETS) if (p := self.find(stem + s))]
+        return found[0] if found else None
+
+    def corpus_files(self) -> list[Path]:
+        """The files that reading it as a corpus may use."""
+        tables = [self.table("samples"), self.table("trials")]
+        transcripts = (".ctm", ".textgrid", ".text")
+        return [
+            p for p in self.walk() if kind_of(p) or p in tables or p.suffix.lower() in transcripts
+        ]
+
+    def walk(self) -> Iterator[Path]:
+        """Every file but hidden ones, in a fixed order."""
+        seen = set()
+        for folder, children, files in os.walk(self.root, followlinks=True):
+            seen.add(Path(folder).resolve())
+            visible = sorted(name for name in children if not name.startswith((".", "__MACOSX")))
+            children[:] = [name for name in visible if Path(folder, name).resolve() not in seen]
+            yield from (Path(folder, name) for name in sorted(files) if not name.startswith("."))
+
+
+def channel_number(text: str) -> int | None:
+    """Channels from 0, where the first is written A, 1 or left."""
+    named = {"": None, "a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1}
+    if text.lower() in named:
+        return named[text.lower()]
+    if not re.fullmatch(r"[1-9]\d?(\.0)?", text):
+        raise InputError(f"the channel '{text}' is not A, B or a number counted from 1")
+    return int(float(text)) - 1
+
+
+def read_manifest(folder: Folder, path: Path) -> list[Sample]:
+    table = Table(path, lambda name: name in REQUIRED)
+    header = [plain_name(name) for name in table.header or []]
+    if absent := [name for name in REQUIRED if header.count(name) != 1]:
+        raise InputError(f"{path}: the header needs one column named {absent[0]}")
+    known = {name: str(header.index(name)) for name in (*REQUIRED, *OPTIONAL) if name in header}
+    samples: dict[Sample, int] = {}
+    for block in table.blocks(ragged=True):
+        columns = [as_text(block[column]).fill_null("") for column in known.values()]
+        for line, *cells in zip(block[LINE], *columns, strict=True):
+            with blaming(f"{path}: line {line}"):
+                sample = _listed_sample(folder, dict(zip(known, cells, strict=True)))
+            samples.setdefault(sample, line)
+    _refuse_reuse(path, samples)
+    return list(samples)
+
+
+def _listed_sample(folder: Folder, row: dict[str, str]) -> Sample:
+    if empty := [name for name in REQUIRED if not row[name]]:
+        raise InputError(f"the {empty[0]} is empty")
+    for column in row.keys() & SPELLINGS.keys():
+        row[column] = _standard(column, row[column])
+        if column != "modality" and row[column] not in ("", *SPELLINGS[column]):
+            raise InputError(
+                f"the {column} '{row[column]}' is not {' or '.join(SPELLINGS[column])}"
+            )
+    name = str(PurePosixPath(row.pop("path").replace("\\", "/")))
+    if (path := folder.find(name)) is None:
+        raise InputError(f"the file {folder.root / name} does not exist")
+    modality = row.pop("modality")
+    if kind_of(path) == "embedding":
+        modality = _embedding_name(modality)
+    elif modality not in (VOICE, FACE):
+        raise InputError(
+            f"the modality '{modality}' is not voice or face, and {name} is no embedding"
+        )
+    channel = channel_number(row.pop("channel", ""))
+    return Sample(path, modality, name=name, channel=channel, seconds=None, words=None, **row)
+
+
+def _standard(column: str, text: str) -> str:
+    spelt = (name for name, others in SPELLINGS[column].items() if text.lower() in others.split())
+    return next(spelt, text.lower())
+
+
+def _embedding_name(modality: str) -> str:
+    return f"{modality}_embedding" if modality in (VOICE, FACE) else modality
+
+
+def _refuse_reuse(path: Path, lines: dict[Sample, int]) -> None:
+    """A probe that is also trained on or enrolled would make the results look better."""
+    first: dict[tuple[Path, int | None, str], Sample] = {}
+    for sample, line in lines.items():
+        other = first.setdefault((sample.path, sample.channel, sample.key), sample)
+        both_enrol = sample.role == other.role == ENROL and sample.split != other.split
+        if other is not sample and not (both_enrol and sample.subject == other.subject):
+            raise InputError(f"{path}: line {line}: {sample.label} is also on line {lines[other]}")
+
+
+def scan_folders(folder: Folder, files: list[Path]) -> list[Sample]:
+    """`<modality>/<subject>/[<session>/]<file>`."""
+    samples = []
+    for path in files:
+        name = unicodedata.normalize("NFC", path.relative_to(folder.root).as_posix())
+        *folders, _ = name.split("/")
+        modality, kind = _standard("modality", folders[0]) if folders else "", kind_of(path)
+        if modality in (VOICE, FACE) and path.suffix.lower() in UNREADABLE:
+            raise InputError(f"{path}: this format is not read; convert it to WAV or PNG")
+        if kind == modality and len(folders) < 2:
+            raise InputError(f"{path}: put it in a folder named after its subject")
+        if len(folders) > 1 and kind in (modality, "embedding"):
+            modality = modality if kind == modality else _embedding_name(modality)
+            samples.append(Sample(path, modality, folders[1], name, session="/".join(folders[2:])))
+    return samples

@@ -1,0 +1,142 @@
+"""Who is enrolled, what each probe consists of, and which probe is tried against which claim."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import polars as pl
+import torch
+from torch import Tensor
+
+from fusion.datasets.partition import grouped
+from fusion.datasets.sample import ENROL, FACE, PROBE, VOICE, Sample
+from fusion.errors import InputError
+from fusion.trials import Trials
+
+MAX_TRIALS = 50_000_000
+
+#: One person's samples of one occasion, or of their enrolment, by modality.
+Evidence = dict[str, list[Sample]]
+
+
+def samples_of(evidence: Evidence) -> list[Sample]:
+    return [sample for samples in evidence.values() for sample in samples]
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """One split of one population. `listed` is (trials, 2) numbers of a probe and a claim."""
+
+    enrolment: dict[str, Evidence]
+    probes: list[Evidence]
+    listed: Tensor | None = None
+
+    @property
+    def pairs(self) -> Tensor:
+        if self.listed is not None:
+            return self.listed
+        sizes = len(self.probes), len(self.enrolment)
+        if sizes[0] * sizes[1] > MAX_TRIALS:
+            raise InputError(
+                f"{sizes[0]:,} probes against {sizes[1]:,} subjects are past the limit of "
+                f"{MAX_TRIALS:,} trials; list the ones you want in trials.csv"
+            )
+        return torch.cartesian_prod(*(torch.arange(size, device="cpu") for size in sizes))
+
+    @property
+    def modalities(self) -> set[str]:
+        return {name for evidence in (*self.enrolment.values(), *self.probes) for name in evidence}
+
+    @property
+    def tested_subjects(self) -> list[str]:
+        """Those who are enrolled and have a probe."""
+        return sorted(self.enrolment.keys() & {samples_of(p)[0].subject for p in self.probes})
+
+    def restricted(self, subjects: set[str]) -> "Protocol":
+        """These subjects' probes against all of their claims."""
+        return Protocol(
+            {claim: evidence for claim, evidence in self.enrolment.items() if claim in subjects},
+            [probe for probe in self.probes if samples_of(probe)[0].subject in subjects],
+        )
+
+    def trials(self, names: list[str], scores: Tensor) -> Trials:
+        """The table for scores (pairs, names)."""
+        probe, claim = (column.numpy() for column in self.pairs.unbind(1))
+        described = [
+            (samples[0].subject, "+".join(dict.fromkeys(sample.label for sample in samples)))
+            for samples in map(samples_of, self.probes)
+        ]
+        probes = pl.DataFrame(described, schema=["subject", "probe"], orient="row")
+        ids = probes[probe].insert_column(0, pl.Series("claim", list(self.enrolment))[claim])
+        labels = (ids["claim"] == ids["subject"]).cast(pl.Int8).to_numpy(writable=True)
+        return Trials(names, scores, torch.from_numpy(labels).to(scores.device), ids)
+
+
+def make_protocol(samples: Sequence[Sample], seconds: float | None, images: int) -> Protocol:
+    """All against all. Probe recordings are cropped to `seconds`; a probe has `images` faces."""
+    ordered = sorted(samples, key=lambda sample: (sample.subject, _natural(sample.label)))
+    enrolled = grouped((s for s in ordered if s.role == ENROL), lambda sample: sample.subject)
+    probing = [
+        replace(sample, seconds=seconds) if seconds and sample.modality == VOICE else sample
+        for sample in ordered
+        if sample.role == PROBE
+    ]
+    order = list(dict.fromkeys(sample.modality for sample in samples))
+
+    def by_modality(own: list[Sample]) -> Evidence:
+        groups = grouped(own, lambda sample: sample.modality)
+        return {modality: groups[modality] for modality in order if modality in groups}
+
+    return Protocol(
+        {subject: by_modality(own) for subject, own in enrolled.items()},
+        [
+            probe
+            for own in grouped(probing, lambda sample: sample.subject).values()
+            for probe in _with_more_faces(_occasions(by_modality(own)), images)
+        ],
+    )
+
+
+def _natural(name: str) -> list[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+
+def _occasions(evidence: Evidence) -> list[Evidence]:
+    """One subject's probes. Samples go together by stem, else by session, else in order."""
+    probes: list[Evidence] = []
+    for modality, samples in evidence.items():
+        for key in (
+            lambda s: (s.session, s.stem),
+            lambda s: s.stem,
+            lambda s: s.session,
+            lambda s: 0,
+        ):
+            waiting = grouped(samples, key)
+            partners = {
+                value: [probes[i] for i in dict.fromkeys(i for i, _ in found)]
+                for value, found in grouped(
+                    ((i, key(s)) for i, probe in enumerate(probes) for s in samples_of(probe)),
+                    lambda pair: pair[1],
+                ).items()
+            }
+            if waiting.keys() & partners.keys():
+                break
+        for value, own in waiting.items():
+            others = partners.get(value, [])
+            for i in range(max(len(own), len(others))):
+                sample = [own[i % len(own)]]
+                if i < len(others):
+                    others[i][modality] = sample
+                else:
+                    probes.append((others[i % len(others)] if others else {}) | {modality: sample})
+    return probes
+
+
+def _with_more_faces(probes: list[Evidence], count: int) -> list[Evidence]:
+    """Each probe's face is joined by the subject's next ones."""
+    faces = list(dict.fromkeys(probe[FACE][0] for probe in probes if FACE in probe))
+    for probe in probes if count > 1 else ():
+        if FACE in probe:
+            at = faces.index(probe[FACE][0])
+            probe[FACE] = (faces[at:] + faces[:at])[:count]
+    return probes

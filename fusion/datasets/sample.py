@@ -1,0 +1,93 @@
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fusion.frontends.pitch import SAMPLE_RATE
+from fusion.frontends.speech import at_working_rate
+from fusion.io.cache import file_version
+from fusion.io.checkpoints import digest
+from fusion.io.media import audio, embeddings, images
+
+VOICE, FACE = "voice", "face"
+BACKGROUND, DEV, EVAL = "background", "dev", "eval"
+ENROL, PROBE = "enrol", "probe"
+#: A cropped probe begins where the signal first reaches this share of its peak.
+ONSET = 0.1
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A recording, a photograph, or an embedding of any other modality.
+
+    `name` is the path as the corpus lists it, `key` picks an array of an archive, and `seconds`
+    crops a recording.
+    """
+
+    path: Path
+    modality: str
+    subject: str = ""
+    name: str = ""
+    split: str = ""
+    role: str = ""
+    session: str = ""
+    channel: int | None = None
+    key: str = ""
+    seconds: float | None = None
+    words: np.ndarray | None = field(default=None, compare=False, repr=False)
+
+    @cached_property
+    def stem(self) -> str:
+        """What the samples of one occasion have in common, whatever their modalities."""
+        return PurePosixPath(self.name).stem
+
+    @property
+    def label(self) -> str:
+        return self.name if self.channel is None else f"{self.name}:{self.channel + 1}"
+
+    @cached_property
+    def aliases(self) -> list[str]:
+        """What a transcript, a trial list or an archive may call it, longest first."""
+        parts = PurePosixPath(self.name).parts
+        tails = ["/".join(parts[i:]) for i in range(len(parts))]
+        bare = [tail.removesuffix(PurePosixPath(tail).suffix) for tail in tails]
+        return list(dict.fromkeys([*tails, *bare[:-1], f"{self.subject}/{self.stem}", self.stem]))
+
+    @cached_property
+    def version(self) -> str:
+        """Stands for all that `read` returns."""
+        words = None if self.words is None else torch.from_numpy(self.words)
+        return digest(file_version(self.path), self.channel, self.key, self.seconds, words)
+
+    def checked_size(self) -> int:
+        """About how many values `read` gives. It refuses what a header shows to be wrong."""
+        if self.modality == VOICE:
+            return round(SAMPLE_RATE * audio.check_audio(self.path, self.channel))
+        if self.modality == FACE:
+            images.check_image(self.path)
+            return images.WORKING_SIDE**2
+        return len(self.read(torch.device("cpu"))[0])
+
+    def read(self, device: torch.device) -> tuple[Tensor, Tensor | None]:
+        """The waveform at the matchers' rate and its word times, or else pixels or a vector."""
+        if self.modality == FACE:
+            return torch.from_numpy(images.read_image(self.path)).to(device), None
+        if self.modality != VOICE:
+            return torch.from_numpy(embeddings.read_embedding(self.path, self.key)).to(device), None
+        samples, rate = audio.read_audio(self.path, self.channel)
+        words = None if self.words is None else torch.from_numpy(self.words)
+        if self.seconds is not None and len(samples):
+            start = int(np.argmax(np.abs(samples) >= ONSET * np.abs(samples).max()))
+            samples = samples[start : start + round(self.seconds * rate)]
+            words = None if words is None else words - start / rate
+        waveform = at_working_rate(torch.from_numpy(samples).to(device), rate)
+        return waveform if len(waveform) else waveform.new_zeros(SAMPLE_RATE // 100), words
+
+
+def kind_of(path: Path) -> str | None:
+    """VOICE, FACE or "embedding" by the file's suffix, or None for any other file."""
+    kinds = {VOICE: audio.SUFFIXES, FACE: images.SUFFIXES, "embedding": embeddings.SUFFIXES}
+    return next((kind for kind, known in kinds.items() if path.suffix.lower() in known), None)

@@ -1,0 +1,1 @@
+"""What a run measures: results, breakdowns and the paper's tables."""

@@ -1,0 +1,177 @@
+"""From trials and a model's decisions to everything that a run reports."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from fusion.datasets.dataset import Dataset
+from fusion.datasets.sample import DEV, EVAL
+from fusion.evaluation.breakdown import by_pattern, contributions, stolen_modality
+from fusion.metrics.costs import OperatingPoint
+from fusion.metrics.identification import closed_set, cmc
+from fusion.metrics.summary import Summary, summarise
+from fusion.model.topology import FUSED
+from fusion.training.fusion_model import Decisions, FusionModel
+from fusion.trials import Trials
+
+
+@dataclass
+class Outcome:
+    """One split. `systems` are its scores with distances turned round; `written` are as given.
+
+    There is no `summary` unless both genuine and impostor trials occur.
+    """
+
+    trials: Trials
+    systems: dict[str, Tensor]
+    written: dict[str, Tensor]
+    accept: Tensor | None = None
+    summary: Summary | None = None
+
+    @cached_property
+    def accounting(self) -> dict[str, int]:
+        trials, counts = self.trials, torch.bincount(self.trials.labels + 1, minlength=4).tolist()
+        missing = sum((column.isnan().short() for column in trials.scores.T), 0 * trials.labels)
+        found = {
+            "trials": len(trials),
+            **dict(zip(("unlabelled", "impostor", "genuine", "spoof"), counts, strict=True)),
+            "missing a score": int((missing > 0).sum()),
+            "with no score": int((missing == len(trials.names)).sum()),
+        }
+        return trials.accounting | found
+
+
+@dataclass
+class Results:
+    """`headline` names the systems that a reader came for."""
+
+    outcomes: dict[str, Outcome]
+    headline: list[str]
+    operating_point: OperatingPoint
+    model: FusionModel | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def summaries(self) -> dict[str, Summary]:
+        return {name: split.summary for name, split in self.outcomes.items() if split.summary}
+
+
+def measure(
+    trials: Trials,
+    systems: Mapping[str, Tensor],
+    accepts: Mapping[str, Tensor],
+    point: OperatingPoint,
+    replicates: int,
+) -> Summary | None:
+    """The summary of the labelled trials."""
+    known = trials.labelled
+    if not trials.genuine.any() or not (known & ~trials.genuine).any():
+        return None
+    if not known.all():
+        systems, accepts = ({n: v[known] for n, v in own.items()} for own in (systems, accepts))
+    return summarise(trials.take(known), systems, accepts, point, replicates)
+
+
+def _oriented(model: FusionModel, trials: Trials, decisions: Decisions) -> dict[str, Tensor]:
+    inputs = {n: s for n, s in trials.by_name().items() if n not in decisions.steps}
+    return inputs | {name: -inputs[name] for name in model.distances} | decisions.steps
+
+
+def fused_outcome(
+    model: FusionModel, trials: Trials, decisions: Decisions, replicates: int
+) -> Outcome:
+    systems = _oriented(model, trials, decisions)
+    accepts = {name: systems[name] >= at for name, at in model.thresholds().items()}
+    accepts[FUSED] = decisions.accept
+    summary = measure(trials, systems, accepts, model.operating_point, replicates)
+    if summary and FUSED in summary.measures:
+        summary.compare(FUSED)
+        summary.measures[FUSED]["patterns"] = by_pattern(model, trials, decisions)
+    written = systems | {name: trials.by_name()[name] for name in model.distances}
+    return Outcome(trials, systems, written, decisions.accept, summary)
+
+
+def _identify(summary: Summary, gallery: Trials, systems: Mapping[str, Tensor]) -> None:
+    if closed := closed_set(gallery):
+        rows, probe = closed
+        for name, measures in summary.measures.items():
+            rates = cmc(systems[name][rows], gallery.genuine[rows], probe)
+            measures |= {"rank1": rates[0], "cmc": rates}
+
+
+@torch.no_grad()
+def evaluate_model(model: FusionModel, dataset: Dataset, replicates: int) -> Outcome:
+    """The outcome on eval."""
+    trials = dataset.splits[EVAL]
+    outcome = fused_outcome(model, trials, model.decide(trials), replicates)
+    if (summary := outcome.summary) and FUSED in summary.measures:
+        if gallery := dataset.gallery:
+            _identify(summary, gallery, _oriented(model, gallery, model.decide(gallery)))
+        else:
+            _identify(summary, trials, outcome.systems)
+        summary.measures[FUSED]["eer_without"] = contributions(model, trials)
+        if dataset.populations:
+            stolen = stolen_modality(model, trials, dataset.populations)
+            summary.measures[FUSED]["far_with_stolen"] = stolen
+    return outcome
+
+
+def model_results(model: FusionModel, dataset: Dataset, outcomes: dict[str, Outcome]) -> Results:
+    notes = _notes(dataset)
+    if model.distances:
+        notes.append(f"Turned round, as genuine scores are lower: {', '.join(model.distances)}.")
+    given = next(iter(dataset.splits.values())).names
+    if unused := [name for name in given if name not in model.inputs]:
+        notes.append(f"The model does not read these scores: {', '.join(unused)}.")
+    if DEV in outcomes:
+        notes.append(f"Dev figures are out of fold; the folds hold out {model.fold_unit}.")
+    return Results(outcomes, [FUSED], model.operating_point, model, notes)
+
+
+def _notes(dataset: Dataset) -> list[str]:
+    return dataset.notes + [note for trials in dataset.splits.values() for note in trials.notes]
+
+
+def measure_as_given(dataset: Dataset, point: OperatingPoint, replicates: int) -> Results:
+    """Plain scores. Thresholds, and which scores are distances, can only be learned from a dev."""
+    outcomes, notes = {}, _notes(dataset)
+    distances: list[str] = []
+    thresholds: dict[str, float] = {}
+    for split, trials in dataset.splits.items():
+        if split == DEV and (plain := measure(trials, trials.by_name(), {}, point, 0)):
+            distances = [name for name, found in plain.measures.items() if found["auc"] < 0.5]
+        systems = {n: -s if n in distances else s for n, s in trials.by_name().items()}
+        if split == DEV:
+            thresholds = point.thresholds(systems, trials.genuine)
+        accepts = {n: systems[n] >= at for n, at in thresholds.items() if n in systems}
+        summary = measure(trials, systems, accepts, point, replicates)
+        outcomes[split] = Outcome(trials, systems, trials.by_name(), None, summary)
+    if distances:
+        notes.append(f"Turned round, as genuine dev scores are lower: {', '.join(distances)}.")
+    if summary and summary.measures:
+        _identify(summary, trials, systems)
+        summary.compare(min(summary.measures, key=lambda name: summary.measures[name]["eer"]))
+        notes += [
+            f"{name} looks like a distance, as genuine scores are lower. Turned round, as "
+            f"data.dev= would do, its EER is {100 * (1 - found['eer']):.3f}%."
+            for name, found in summary.measures.items()
+            if found["auc"] < 0.5
+        ]
+    return Results(outcomes, trials.names, point, None, notes)
+
+
+@torch.no_grad()
+def compare_models(runs: Mapping[str, tuple[FusionModel, Dataset]], replicates: int) -> Results:
+    """Each model's fused score on the same trials, with paired differences from the first."""
+    first, (model, dataset) = next(iter(runs.items()))
+    trials = dataset.splits[EVAL]
+    decisions = {name: own.decide(data.splits[EVAL]) for name, (own, data) in runs.items()}
+    systems = {name: found.steps[FUSED] for name, found in decisions.items()}
+    accepts = {name: found.accept for name, found in decisions.items()}
+    summary = measure(trials, systems, accepts, model.operating_point, replicates)
+    if summary and first in summary.measures:
+        summary.compare(first)
+    outcome = Outcome(trials, systems, systems, None, summary)
+    return Results({EVAL: outcome}, list(runs), model.operating_point, None, _notes(dataset))

@@ -1,0 +1,1 @@
+"""From a decoded sample to what the matchers of its modality ask for."""

@@ -1,0 +1,1 @@
+"""Reading and writing files: media, tables, scores, checkpoints and the cache."""

@@ -1,0 +1,75 @@
+"""Reading numbers and labels from text cells."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from fusion.io.table import Table
+from fusion.trials import GENUINE, IMPOSTOR, SPOOF
+
+NO_VALUE = ("nan", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "--", "–", "—", "?")
+LABEL_WORDS = {
+    GENUINE: "1 +1 1.0 1,0 true yes target tgt genuine client mated match same bonafide "
+    "wahr vrai verdadero",
+    IMPOSTOR: "0 -1 −1 0.0 0,0 -1.0 false no nontarget imp impostor imposter nonmated nonmatch "
+    "different falsch faux falso",
+    SPOOF: "spoof attack",
+}
+LABELS = {word: label for label, words in LABEL_WORDS.items() for word in words.split()}
+GROUPED = r"^[-+]?[1-9]\d{0,2}(,\d{3})+$"
+
+
+def label_words(cells: pl.Series) -> pl.Series:
+    return cells.cast(pl.String).str.to_lowercase().str.replace(r"^(non|bona)[-_ ]", "$1")
+
+
+def read_labels(table: Table, block: pl.DataFrame, column: str) -> pl.Series:
+    """Label codes, null where the cell is empty."""
+    cells = block[column].cast(pl.String)
+    distinct = cells.drop_nulls().unique()
+    meaning = {**dict.fromkeys(NO_VALUE), **LABELS}
+    words = dict(zip(distinct, label_words(distinct), strict=True))
+    if unknown := [cell for cell, word in words.items() if word not in meaning]:
+        cause = "is not a label; use target, nontarget and spoof, or 1 and 0"
+        raise table.fault(block, cells.is_in(unknown), column, cause)
+    codes = {cell: meaning[word] for cell, word in words.items()}
+    return cells.replace_strict(codes, default=None, return_dtype=pl.Int8).cast(pl.Int8)
+
+
+def _values(cells: pl.Series, codes: Sequence[str]) -> pl.Series:
+    """The cells with every way of saying "no score" made null."""
+    absent = cells.str.to_lowercase().is_in([*NO_VALUE, *(code.lower() for code in codes)])
+    return cells.set(absent.fill_null(False), None).str.replace("−", "-", literal=True)
+
+
+def is_text(cells: pl.Series, codes: Sequence[str]) -> bool:
+    """Whether a column holds words, as opposed to scores with a few bad cells."""
+    if cells.dtype != pl.String:
+        return False
+    values = _values(cells.head(100_000), codes).drop_nulls()
+    fractions = values.str.contains(r"^[-+]?[\d.,]*[.,]\d+\s*%?$")
+    whole = values.cast(pl.Float64, strict=False).count()
+    return not fractions.any() and whole * 2 < len(values)
+
+
+def read_numbers(table: Table, block: pl.DataFrame, column: str, codes: Sequence[str]) -> pl.Series:
+    """Scores, null where missing or equal to one of the failure `codes`."""
+    cells = block[column]
+    numbers = cells.cast(pl.Float64, strict=False)
+    if numbers.null_count() > cells.null_count():
+        cells = _values(cells, codes)
+        commas = cells.str.contains(",", literal=True)
+        if commas.any():
+            mixed = cells.str.contains(".", literal=True).any()
+            grouped = cells.filter(commas).str.contains(GROUPED).all()
+            if mixed or (grouped and table.dialect.separator != ";"):
+                cause = "may have a decimal comma or a thousands separator; write it with a point"
+                raise table.fault(block, commas, column, cause)
+        numbers = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        if numbers.null_count() > cells.null_count():
+            cause = "is not a number; if it means no score, list it in data.missing"
+            raise table.fault(block, numbers.is_null() & cells.is_not_null(), column, cause)
+    failures = pl.Series(codes, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
+    if len(failures):
+        numbers = numbers.replace(failures.unique().to_list(), None)
+    return numbers.fill_nan(None)

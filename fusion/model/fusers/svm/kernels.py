@@ -1,0 +1,126 @@
+"""Finite sets of kernel features, in which an SVM is a linear classifier."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from fusion.registry import Part
+from fusion.tensors import LOG2_E, permutation
+
+JITTER = 1e-10
+
+
+class Basis(Part):
+    """Maps scores (trials, inputs) to features (trials, size). This one is the linear kernel."""
+
+    non_negative = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.declare(parameters="log_scale", buffers="origin")
+
+    def usual_gamma(self, inputs: int) -> float:
+        return 1 / inputs
+
+    def learn_features(self, x: Tensor, genuine: Tensor) -> None:
+        """Fit the first features, if they are classifiers themselves. Each fold fits its own."""
+
+    def learned_features(self, x: Tensor) -> Tensor:
+        return x[:, :0]
+
+    def place(self, x: Tensor, genuine: Tensor, gamma: float) -> None:
+        self.learn(origin=x.mean(0), log_scale=torch.zeros_like(x[0]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.origin) * self.log_scale.exp()
+
+
+class CentredKernel(Basis):
+    """The kernel's value at chosen centres: Nyström features, before whitening."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.declare(buffers="centres")
+
+    def place(self, x: Tensor, genuine: Tensor, gamma: float) -> None:
+        log_scale = torch.full_like(x[0], math.log(gamma) / 2)
+        self.learn(origin=x.mean(0), log_scale=log_scale, centres=x[:0])
+
+    def gram(self, x: Tensor, centres: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def diagonal(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.gram(x, self.centres)
+
+
+class Rbf(CentredKernel):
+    """exp(−γ|x − c|²), with a trainable width for each input."""
+
+    def gram(self, x: Tensor, centres: Tensor) -> Tensor:
+        a, b = Basis.forward(self, x), Basis.forward(self, centres)
+        a = pad(torch.cat([a, a.square().sum(1, keepdim=True)], 1), (0, 1), value=1.0)
+        b = torch.cat([pad(2 * b, (0, 1), value=-1.0), -b.square().sum(1, keepdim=True)], 1)
+        # One product gives every exponent, and exp2 is several times faster than exp on CPUs.
+        return (a @ (LOG2_E * b).T).exp2_()
+
+    def diagonal(self, x: Tensor) -> Tensor:
+        return torch.ones_like(x[:, 0])
+
+
+class Polynomial(CentredKernel):
+    """(γ x·c + coef0) ** degree. An input so far from zero that this would lose its digits is
+    centred first."""
+
+    def __init__(self, degree: int, coef0: float) -> None:
+        super().__init__()
+        self.degree, self.coef0 = degree, coef0
+
+    def place(self, x: Tensor, genuine: Tensor, gamma: float) -> None:
+        super().place(x, genuine, gamma)
+        self.origin *= self.origin.abs() > 30 * x.std(0)
+
+    def gram(self, x: Tensor, centres: Tensor) -> Tensor:
+        return (Basis.forward(self, x) @ Basis.forward(self, centres).T + self.coef0) ** self.degree
+
+    def diagonal(self, x: Tensor) -> Tensor:
+        return (Basis.forward(self, x).square().sum(1) + self.coef0) ** self.degree
+
+
+class Whitening:
+    """Coordinates in which the kernel's norm is Euclidean: a growing Cholesky factorisation.
+
+    Adding centres only appends coordinates, so a solution stays valid as a warm start.
+    """
+
+    def __init__(self, basis: CentredKernel) -> None:
+        self.basis = basis
+        self.factor = basis.centres.new_zeros(0, 0)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch.linalg.solve_triangular(self.factor, self.basis(x).T, upper=False).T
+
+    def weights(self, whitened: Tensor) -> Tensor:
+        """The weights of the plain kernel features that give the same function."""
+        return torch.linalg.solve_triangular(self.factor.T, whitened[:, None], upper=True)[:, 0]
+
+    def grow(self, x: Tensor, importance: Tensor, count: int) -> bool:
+        """Add up to `count` rows of `x` as centres, drawn by importance; whether any was new."""
+        luck = (permutation(len(x), len(self.factor), x.device) + 1) / (len(x) + 1)
+        drawn = x[(importance / -luck.log()).topk(min(len(x), count * 3 // 2)).indices]
+        known, scale = self(drawn), self.basis.diagonal(drawn)
+        unexplained = self.basis.gram(drawn, drawn) - known @ known.T
+        unexplained.diagonal().add_(JITTER * scale + 1e-300)
+        pivots = torch.linalg.cholesky_ex(unexplained).L.diagonal() ** 2
+        new = (pivots > 1000 * JITTER * scale + 1e-200).nonzero()[:count, 0]
+        corner, failed = torch.linalg.cholesky_ex(unexplained[new][:, new])
+        if failed or not len(new):
+            return False
+        below = torch.cat([known[new], corner], 1)
+        self.factor = torch.cat([pad(self.factor, (0, len(new))), below])
+        self.basis.learn(centres=torch.cat([self.basis.centres, drawn[new]]))
+        return True

@@ -1,1 +1,0 @@
-"""Matchers and the fusion model as one: fit, fine-tune, evaluate, enrol, verify."""

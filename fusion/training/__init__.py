@@ -1,0 +1,1 @@
+"""Fitting: matchers on a corpus, and the fusion network on their trials."""

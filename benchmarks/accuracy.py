@@ -10,11 +10,11 @@ import torch
 import fusion
 from benchmarks.inputs import Bench, dataset_of, parser_for
 from fusion.cli.build import build_model
-from fusion.datasets.dataset import Dataset
 from fusion.evaluation.experiment import train
 from fusion.metrics.summary import Summary
 from fusion.report.grid import Grid, number, percent
 from fusion.tensors import choose_device
+from fusion.training.dataset import Dataset
 
 LOGISTIC = "f1=logistic", "f2=logistic"
 PAPER_SVM = "svm.kernel=rbf", "svm.C=1", "svm.gamma=null"

@@ -15,8 +15,8 @@ from fusion.cli.arguments import prepared
 from fusion.cli.build import open_workspace
 from fusion.cli.config import CONF, Settings, register_fusers, settings_of
 from fusion.cli.train import load_dataset
-from fusion.datasets.dataset import Dataset
 from fusion.datasets.synthetic import write_synthetic
+from fusion.training.dataset import Dataset
 
 
 @dataclass(frozen=True)

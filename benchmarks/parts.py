@@ -18,6 +18,8 @@ from benchmarks.harness import Row, fastest, timed
 from benchmarks.inputs import Bench, dataset_of, gaussian_scores
 from benchmarks.peer_recipe import adapted
 from fusion.datasets.corpus import read_corpus
+from fusion.frontends import front_end_for
+from fusion.frontends.base import Wants
 from fusion.frontends.speech import Speech
 from fusion.matchers.face.matcher import FaceMatcher
 from fusion.matchers.face.views import misaligned
@@ -33,7 +35,10 @@ with suppress(ImportError):
 
 def signals(bench: Bench, modality: str, count: int) -> list[Tensor]:
     samples = read_corpus(bench.corpus).select(modality)
-    return [samples[i * len(samples) // count].read(bench.device)[0] for i in range(count)]
+    decoded = [samples[i * len(samples) // count].read(bench.device) for i in range(count)]
+    front_end = front_end_for(modality)
+    batch = front_end.batch(list(map(front_end, decoded)), Wants())
+    return batch.waveforms if modality == "voice" else batch
 
 
 def _svm_inputs(bench: Bench) -> Iterator[tuple[str, Tensor, Tensor]]:

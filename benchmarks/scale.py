@@ -13,10 +13,11 @@ from benchmarks.harness import Row, timed
 from benchmarks.inputs import Bench, gaussian_scores
 from benchmarks.parts import signals
 from benchmarks.programs import run
-from fusion.cli.build import build, build_model
+from fusion.cli.build import build_matchers, build_model
 from fusion.datasets.synthetic import write_synthetic
+from fusion.frontends.speech import Recording, SpeechFrontEnd
+from fusion.matchers.base import extract
 from fusion.matchers.prosody.features import FEATURES
-from fusion.training.features import extract
 
 #: Operators that make the host wait for the device, since it needs their result or its size.
 WAITING = ("_local_scalar_dense", "nonzero", "unique", "masked_select", "bincount", "equal")
@@ -82,15 +83,15 @@ def growth(bench: Bench) -> Iterator[Row]:
 def throughput(bench: Bench) -> Iterator[Row]:
     """A CPU gets a tenth of the work."""
     scale, settings = 10 if bench.device.type == "cuda" else 1, bench.settings("experiment=paper")
-    matchers = {name: own for name, own in build(settings["matchers"]).items() if name != "face"}
+    matchers = {name: m for name, m in build_matchers(settings).items() if name != "face"}
     voice = torch.cat(signals(bench, "voice", 100))[: 150 * 8000]
-    batch = [(voice, None)] * 8 * scale
-    found = timed(lambda: extract(matchers, batch))
+    batch = [Recording(voice[None], 8000)] * 8 * scale
+    found = timed(lambda: extract(SpeechFrontEnd(), matchers, batch))
     speed = f"{150 * len(batch) / found.seconds:,.0f} × real time"
     yield Row(
         "Pitch, prosodic and spectral features",
         found,
-        remark=f"{speed}; {operators(lambda: extract(matchers, batch))}",
+        remark=f"{speed}; {operators(lambda: extract(SpeechFrontEnd(), matchers, batch))}",
     )
 
     spectral = matchers["spectral"].fit(frames := found.result["spectral"][:1], [0])

@@ -25,7 +25,8 @@ hydra:
     dir: .
     subdir: .
   sweeper:
-    _target_: hydra_plugins.fusion_sweeper.Sweeper
+    _target_: hydra_plugins.fusion_sweeper.ResumingSweeper
+    max_batch_size: 1000 # Slurm's usual MaxArraySize is 1001.
   help:
     template: |
       ${hydra.help.header}

@@ -1,103 +1,97 @@
-"""Modules that can be saved under a registered name and rebuilt without running foreign code."""
+"""Modules that are saved under a registered name, and rebuilt without running foreign code."""
 
 import inspect
-import math
-from typing import TYPE_CHECKING, Any, ClassVar
+import re
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from fusion.errors import InputError
 
+REGISTRY: dict[str, type["RegisteredModule"]] = {}
 
-class Part(nn.Module):
-    """A module whose constructor arguments are attributes of the same names.
 
-    `class Mine(Part, name="mine")` registers it. Learned tensors start empty and take their
-    shapes from `fit` or `load_state_dict`.
+def empty_parameter() -> nn.Parameter:
+    """A trainable tensor that takes its shape from `fit` or `load_state_dict`."""
+    return nn.Parameter(torch.empty(0, device="cpu"))
+
+
+def empty_buffer() -> Tensor:
+    """The same for a tensor that gradients leave alone."""
+    return nn.Buffer(torch.empty(0, device="cpu"))
+
+
+class RegisteredModule(nn.Module):
+    """A module that keeps its constructor's arguments, its settings, as attributes.
+
+    `fit` never changes a setting. It fills the module's tensors, and the attributes that the class
+    annotates with a trailing underscore, as in scikit-learn. All three are saved. The registered
+    name is given as in `class Mine(RegisteredModule, name="mine")`, or else is that of the class.
     """
 
-    registry: ClassVar[dict[str, type["Part"]]] = {}
     registered_name: ClassVar[str]
 
-    if TYPE_CHECKING:  # Learned tensors are declared at run time.
-
-        def __getattr__(self, name: str) -> Any: ...
-
     def __init_subclass__(cls, name: str | None = None) -> None:
-        if name is not None:
-            cls.registered_name = name
-            Part.registry[name] = cls
+        cls.registered_name = name or cls.__name__
+        REGISTRY[cls.registered_name] = cls
 
     def declare(self, parameters: str = "", buffers: str = "") -> None:
-        """Create empty learned tensors from space-separated names."""
+        """A shorthand for plug-ins: empty tensors from space-separated names."""
         for name in parameters.split():
-            self.register_parameter(name, nn.Parameter(torch.empty(0, device="cpu")))
+            setattr(self, name, empty_parameter())
         for name in buffers.split():
-            self.register_buffer(name, torch.empty(0, device="cpu"))
+            setattr(self, name, empty_buffer())
 
     def learn(self, **values: Tensor) -> None:
-        """Set declared tensors, whatever their shape, dtype and device."""
+        """Set tensors to copies of these, whatever their shape, dtype and device."""
         for name, value in values.items():
             value = value.detach().clone(memory_format=torch.contiguous_format)
             setattr(self, name, nn.Parameter(value) if name in self._parameters else value)
 
     def settings(self) -> dict[str, Any]:
-        names = [] if type(self).__init__ is nn.Module.__init__ else _arguments(type(self))
+        if type(self).__init__ is nn.Module.__init__:
+            return {}
+        names = list(inspect.signature(type(self).__init__).parameters)[1:]
+        if lacking := [name for name in names if not hasattr(self, name)]:
+            raise InputError(f"{type(self).__name__} must keep `{lacking[0]}` as an attribute")
         return {name: getattr(self, name) for name in names}
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        for name, own in [*self._parameters.items(), *self._buffers.items()]:
+        for name, tensor in [*self._parameters.items(), *self._buffers.items()]:
             saved = state.get(prefix + name)
-            if saved is not None and own is not None and own.shape != saved.shape:
-                self.learn(**{name: saved.to(own.device)})
+            if saved is not None and tensor is not None and tensor.shape != saved.shape:
+                self.learn(**{name: saved.to(tensor.device)})
         super()._load_from_state_dict(state, prefix, *rest)
 
 
-def _arguments(part: type[Part]) -> list[str]:
-    return list(inspect.signature(part.__init__).parameters)[1:]
-
-
 def describe(value: Any) -> Any:
-    """A part and its settings, nested to any depth, as JSON data."""
-    if isinstance(value, Part):
-        return {"part": value.registered_name, "settings": describe(value.settings())}
+    """Modules, nested to any depth, as JSON data. Their tensors are left to `state_dict`."""
     if isinstance(value, dict | nn.ModuleDict):
         return {key: describe(item) for key, item in value.items()}
     if isinstance(value, list | tuple | nn.ModuleList):
         return [describe(item) for item in value]
-    return value
+    if not isinstance(value, RegisteredModule):
+        return value
+    kind, name = type(value), value.registered_name
+    if str(REGISTRY[name]) != str(kind):  # A notebook may have defined the same class again.
+        raise InputError(f"{kind} and {REGISTRY[name]} are both named '{name}'; rename one")
+    annotated = [key for base in kind.__mro__ for key in vars(base).get("__annotations__", ())]
+    learned = {k: getattr(value, k, None) for k in annotated if re.fullmatch(r"[^_].*_", k)}
+    return {"part": name, "settings": describe(value.settings()), "learned": describe(learned)}
 
 
 def rebuild(description: Any) -> Any:
-    """The inverse of `describe`, with learned tensors still empty."""
+    """The inverse of `describe`, with the tensors still empty."""
     if isinstance(description, list):
         return [rebuild(item) for item in description]
     if not isinstance(description, dict):
         return description
-    if description.keys() != {"part", "settings"}:
+    if description.keys() != {"part", "settings", "learned"}:
         return {key: rebuild(item) for key, item in description.items()}
-    name = description["part"]
-    if name not in Part.registry:
+    if (name := description["part"]) not in REGISTRY:
         raise InputError(f"it uses the part '{name}': import the module that defines it first")
-    return Part.registry[name](**rebuild(description["settings"]))
-
-
-def require_positive(part: str, most: Any = math.inf, **settings: Any) -> None:
-    for name, value in settings.items():
-        number = isinstance(value, int | float) and not isinstance(value, bool)
-        if not number or not 0 < value <= most or math.isinf(value):
-            limit = f" up to {most:g}" if most < math.inf else ""
-            raise InputError(f"{part}: {name} must be a positive number{limit}, not {value!r}")
-
-
-def require_count(part: str, least: int = 1, **settings: Any) -> None:
-    for name, value in settings.items():
-        if isinstance(value, bool) or not isinstance(value, int) or value < least:
-            raise InputError(f"{part}: {name} must be a whole number from {least}, not {value!r}")
-
-
-def require_choice(part: str, name: str, value: Any, choices: tuple[Any, ...]) -> None:
-    if value not in choices:
-        listed = ", ".join(map(str, choices))
-        raise InputError(f"{part}: {name} must be one of {listed}, not {value!r}")
+    module = REGISTRY[name](**rebuild(description["settings"]))
+    for key, value in rebuild(description["learned"]).items():
+        setattr(module, key, value)
+    return module

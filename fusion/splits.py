@@ -1,16 +1,80 @@
-"""Folds whose held-out trials share no person with their training trials."""
+"""Dealing people into splits, halves and folds.
 
-from dataclasses import dataclass
+A stored run finds its eval people by dealing them again from its seed, so no deal may ever change.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import torch
 from torch import Tensor
 
-from fusion.tensors import permutation, sample_per_class
-from fusion.trials import Trials, deal_people
+from fusion.errors import InputError
+from fusion.tensors import permutation
+from fusion.trials import Trials
 
-GROUPS = 5
-ALIGNING_TRIALS = 2000  # Of each class.
+BACKGROUND, DEV, EVAL = "background", "dev", "eval"
+BACKGROUND_SHARE = 0.25
+FOLD_GROUPS = 5
+MIN_HELD_OUT_SHARE = 0.1  # Of the impostor trials, or the folds could not set a threshold.
+
+
+def shuffled_names(names: Iterable[str], *seed: object) -> list[str]:
+    """An order in which two names keep their places whatever others there are."""
+    return sorted(set(names), key=lambda name: hashlib.sha256(repr((seed, name)).encode()).digest())
+
+
+def deal_subjects(names: Iterable[str], seed: int, with_background: bool) -> dict[str, str]:
+    """The split of each subject of a corpus."""
+    subjects = shuffled_names(names, seed)
+    background = int(len(subjects) * BACKGROUND_SHARE) if with_background else 0
+    tested = {name: (DEV, EVAL)[i % 2] for i, name in enumerate(subjects[background:])}
+    return dict.fromkeys(subjects[:background], BACKGROUND) | tested
+
+
+def deal_people(people: Tensor, groups: int, seed: int) -> Tensor:
+    """The group (trials, 2 × modalities) of everyone in `Trials.people`, dealt evenly at random."""
+    dealt = []
+    for ids in people.unbind(1):
+        present = torch.bincount(ids.flatten()) > 0
+        group = permutation(int(present.sum()), seed, ids.device) % groups
+        dealt.append(group[present.cumsum(0) - 1][ids])
+    return torch.cat(dealt, 1)
+
+
+def deal_rows(genuine: Tensor, groups: int, seed: int) -> Tensor:
+    """For want of people, a random group (trials, 1) that spreads both classes evenly."""
+    order = permutation(len(genuine), seed, genuine.device)
+    order = torch.cat([order[genuine[order]], order[~genuine[order]]])
+    dealt = torch.arange(len(order), device=order.device) % groups
+    return torch.empty_like(order).index_copy_(0, order, dealt)[:, None]
+
+
+def deal_parts(trials: Trials, parts: int, seed: int) -> tuple[Tensor, str]:
+    """The part of everyone in each trial, such that each has both classes, and what was dealt."""
+    if (people := trials.people) is not None:
+        dealt = deal_people(people, parts, seed)
+        inside = torch.stack([(dealt == part).all(1) for part in range(parts)])
+        if _have_both_classes(inside, trials.genuine):
+            return dealt, trials.unit
+        if len(people.unique()) > 2:
+            raise InputError(
+                f"there are too few people to make {parts} parts that share none and that each "
+                "have genuine and impostor trials; give data.dev and data.eval"
+            )
+    return deal_rows(trials.genuine, parts, seed), "rows"
+
+
+def halve(trials: Trials, seed: int) -> tuple[Trials, Trials]:
+    """Dev and eval. A trial that sets a person of one against a person of the other is left out."""
+    dealt, unit = deal_parts(trials, 2, seed)
+    dev, test = (trials.take((dealt == part).all(1)) for part in (0, 1))
+    crossing = {"left out: people of both dev and eval": len(trials) - len(dev) - len(test)}
+    note = f"There was no eval file, so the trials were split into dev and eval by {unit}."
+    dev = replace(dev, accounting=trials.accounting | crossing, notes=[*trials.notes, note])
+    return dev, replace(test, accounting={}, notes=[])
 
 
 @dataclass(frozen=True)
@@ -24,45 +88,18 @@ class Folds:
     def take(self, rows: Tensor) -> "Folds":
         return Folds(self.training[:, rows], self.held_out[rows], self.unit)
 
-    def alignment(self, by_fold: Tensor, whole: Tensor, genuine: Tensor) -> Tensor:
-        """(offsets, slopes) that put each fold's scores (folds, trials) on the scale of `whole`.
-
-        A threshold is set on the folds' fits but used with the whole's, so they must agree. On each
-        fold's training trials, the lines match the impostors' upper tail and the classes' distance.
-        """
-        scores = torch.stack([by_fold, whole.expand_as(by_fold)])
-        marks: list[Tensor] = []
-        some = sample_per_class(genuine, ALIGNING_TRIALS, 0)
-        for rows, levels in ((some[~genuine[some]], (0.5, 0.97)), (some[genuine[some]], (0.3,))):
-            own = scores[..., rows].masked_fill(~self.training[:, rows], torch.nan)
-            marks += own.nanquantile(own.new_tensor(levels), 2).unbind()
-        middle, tail, low_genuine = marks
-        slope = (low_genuine - middle)[1] / (low_genuine - middle)[0]
-        slope = torch.where((slope > 0) & slope.isfinite(), slope, 1)
-        return torch.stack([(tail[1] - slope * tail[0]).nan_to_num(), slope])
-
 
 def make_folds(trials: Trials, seed: int) -> Folds:
     """Folds over the best ids that leave both classes on both sides: people, claims, or rows."""
     genuine, people = trials.genuine, trials.people
     options = [] if people is None else [(trials.unit, people), ("claims", people[:, :1, :1])]
     for unit, ids in options:
-        groups = torch.cat([deal_people(modality, GROUPS, seed) for modality in ids.unbind(1)], 1)
-        if _usable(folds := _hold_out(groups, unit), genuine):
+        if _usable(folds := _hold_out(deal_people(ids, FOLD_GROUPS, seed), unit), genuine):
             return folds
-    if _usable(folds := _hold_out(deal_rows(genuine, GROUPS, seed)[:, None], "rows"), genuine):
+    if _usable(folds := _hold_out(deal_rows(genuine, FOLD_GROUPS, seed), "rows"), genuine):
         return folds
-    return Folds(
-        torch.ones_like(genuine)[None], torch.zeros_like(genuine).long(), "nothing (too few trials)"
-    )
-
-
-def deal_rows(genuine: Tensor, groups: int, seed: int) -> Tensor:
-    """A random group for each trial, with both classes spread evenly."""
-    order = permutation(len(genuine), seed, genuine.device)
-    order = torch.cat([order[genuine[order]], order[~genuine[order]]])
-    dealt = torch.arange(len(order), device=order.device) % groups
-    return torch.empty_like(order).index_copy_(0, order, dealt)
+    everything = torch.ones_like(genuine)
+    return Folds(everything[None], (~everything).long(), "nothing (too few trials)")
 
 
 def _hold_out(groups: Tensor, unit: str) -> Folds:
@@ -73,26 +110,27 @@ def _hold_out(groups: Tensor, unit: str) -> Folds:
     present = groups.unique().tolist()
     size = 2 if (groups != groups[:, :1]).any() else 1
     choices = list(combinations(present, size))
-    bits = torch.zeros_like(groups[:, 0])
+    involved = torch.zeros_like(groups[:, 0])  # One bit for each group that a trial involves.
     for column in groups.unbind(1):
-        bits |= 1 << column
-    held_out = torch.full_like(bits, -1)
-    training = []
+        involved |= 1 << column
+    held_out, training = torch.full_like(involved, -1), []
     for fold, chosen in enumerate(choices):
         inside = sum(1 << group for group in chosen)
-        training.append(bits & inside == 0)
-        held_out.masked_fill_(bits & ~inside == 0, fold)
+        training.append(involved & inside == 0)
+        held_out.masked_fill_(involved & ~inside == 0, fold)
     if size == 2:
         # Within-group trials could go to any pair with that group; spread them over the pairs.
         for group, neighbour in zip(present, present[1:] + present[:1], strict=True):
-            held_out.masked_fill_(
-                bits == 1 << group, choices.index(tuple(sorted((group, neighbour))))
-            )
+            fold = choices.index(tuple(sorted((group, neighbour))))
+            held_out.masked_fill_(involved == 1 << group, fold)
     return Folds(torch.stack(training), held_out, unit)
 
 
 def _usable(folds: Folds, genuine: Tensor) -> bool:
     held = folds.held_out >= 0
-    sides = torch.cat([folds.training, held[None]])
-    both = (sides & genuine).any(1) & (sides & ~genuine).any(1)
-    return bool(both.all() and held[~genuine].double().mean() > 0.1)
+    enough = bool(held[~genuine].double().mean() > MIN_HELD_OUT_SHARE)
+    return enough and _have_both_classes(torch.cat([folds.training, held[None]]), genuine)
+
+
+def _have_both_classes(masks: Tensor, genuine: Tensor) -> bool:
+    return bool(((masks & genuine).any(1) & (masks & ~genuine).any(1)).all())

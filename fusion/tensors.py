@@ -1,7 +1,8 @@
 """Tensor primitives that several layers need."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,6 +33,23 @@ def block_rows(columns: int, like: Tensor) -> int:
     if like.is_cuda:
         budget = torch.cuda.get_device_properties(like.device).total_memory // 64
     return max(1, budget // (max(columns, 1) * like.element_size()))
+
+
+def in_blocks(function: Callable[[Tensor], Tensor], x: Tensor, columns: int) -> Tensor:
+    """`function(x)`, a block of rows at a time. An exported graph takes any batch whole."""
+    if torch.compiler.is_exporting():
+        return function(x)
+    return torch.cat([function(block) for block in x.split(block_rows(columns, x))])
+
+
+def spread(x: Tensor) -> Tensor:
+    """The standard deviation of each column, or 1 for a constant one."""
+    return torch.where(x.amax(0) > x.amin(0), x.std(0, correction=0), 1.0)
+
+
+def as_tensor(values: Any) -> Tensor:
+    """A tensor as it is, on its device; anything else on the CPU."""
+    return values if isinstance(values, Tensor) else torch.as_tensor(values, device="cpu")
 
 
 def permutation(count: int, seed: int, device: torch.device) -> Tensor:

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from fusion.errors import InputError
-from fusion.tensors import permutation
 
 UNLABELLED, IMPOSTOR, GENUINE, SPOOF = -1, 0, 1, 2
 
@@ -113,10 +112,3 @@ def number_names(*columns: pl.Series) -> Tensor:
     names = pl.Enum(pl.concat([text.unique() for text in texts]).unique().sort())
     numbers = [text.cast(names).to_physical().cast(pl.Int32) for text in texts]
     return torch.stack([torch.from_numpy(n.to_numpy(writable=True)) for n in numbers], 1)
-
-
-def deal_people(people: Tensor, folds: int, seed: int) -> Tensor:
-    """The fold of each entry of `people`, dealing the distinct people evenly at random."""
-    present = torch.bincount(people.flatten()) > 0
-    dealt = permutation(int(present.sum()), seed, people.device) % folds
-    return dealt[present.cumsum(0) - 1][people]

@@ -4,24 +4,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
+from fusion import format1
 from fusion.datasets.manifest import channel_number
 from fusion.datasets.sample import Sample
 from fusion.errors import InputError, blaming
-from fusion.io.checkpoints import digest, load_part, load_tensors, save_part, save_tensors
+from fusion.frontends import FrontEnd, front_end_for
+from fusion.io.checkpoints import digest, load_tensors, restore, save_module, save_tensors, unpack
 from fusion.io.run_folder import BEST, MODEL_FILE
-from fusion.matchers.base import Matcher
-from fusion.model.topology import FUSED
-from fusion.registry import Part
+from fusion.matchers.base import Matcher, extract
+from fusion.model.network import FusionNetwork
+from fusion.model.tree import FUSED
+from fusion.registry import RegisteredModule
 from fusion.tensors import choose_device
-from fusion.training.features import extract
-from fusion.training.fusion_model import FusionModel
+from fusion.training.fusion_model import FusionModel, Scores
 from fusion.training.scoring import enrol
-from fusion.trials import Trials
 
 File = str | PathLike[str]
 Files = File | Sequence[File]
@@ -39,7 +40,7 @@ class Template:
 
     @classmethod
     def load(cls, path: File) -> "Template":
-        models, content = load_tensors(Path(path))
+        models, content, _ = load_tensors(Path(path))
         if not isinstance(content, dict) or "template" not in content:
             raise InputError(f"{path}: it is not a template")
         return cls(models, content["template"])
@@ -54,29 +55,41 @@ class Verdict:
     scores: dict[str, float]
 
 
-class System(Part, name="system"):
-    """Matchers (none, if trained on score files) and the model that fuses their scores.
+class System(RegisteredModule, name="system"):
+    """Front ends and matchers (none, if trained on score files), and the model that fuses them.
 
     `corpus` is the identity of the corpus that it was trained on.
     """
 
     def __init__(
-        self, fusion: FusionModel, matchers: Mapping[str, Matcher] | None = None, corpus: str = ""
+        self,
+        fusion: FusionModel,
+        matchers: Mapping[str, Matcher] | None = None,
+        corpus: str = "",
+        front_ends: Mapping[str, FrontEnd] | None = None,
     ) -> None:
         super().__init__()
         self.fusion, self.corpus = fusion, corpus
-        self.matchers: Any = nn.ModuleDict(matchers)
+        self.matchers = cast(Mapping[str, Matcher], nn.ModuleDict(matchers))
+        usual = {m.modality: front_end_for(m.modality) for m in self.matchers.values()}
+        self.front_ends = cast(Mapping[str, FrontEnd], nn.ModuleDict(front_ends or usual))
+        self.eval()
 
     @property
     def inputs(self) -> list[str]:
         return self.fusion.inputs
 
-    def forward(self, scores: Trials | Mapping[str, Tensor] | Tensor) -> Tensor:
+    @property
+    def network(self) -> FusionNetwork:
+        """The fusion alone, which `torch.export` takes."""
+        return self.fusion.network_
+
+    def forward(self, scores: Scores) -> Tensor:
         """The log-likelihood ratio of named scores, or of (trials, inputs) in `inputs` order."""
         return self.fusion(scores)
 
     def save(self, path: File) -> None:
-        save_part(Path(path), self)
+        save_module(Path(path), self)
 
     @torch.no_grad()
     def enrol(self, channel: int | str | None = None, **files: Files) -> Template:
@@ -98,7 +111,7 @@ class System(Part, name="system"):
         for name, weights in template.made_by.items():
             if name not in self.matchers or weights != self._weights(name):
                 raise InputError(f"the template was made by another {name} matcher; enrol again")
-        missing = self.fusion.sign.new_tensor(torch.nan)
+        missing = self.network.line.new_tensor(torch.nan)
         scores = {c: missing for name, m in self.matchers.items() for c in m.columns(name)}
         for name, features in self._features(files, channel).items():
             probes, matcher = [rows for rows in features if len(rows)], self.matchers[name]
@@ -115,25 +128,22 @@ class System(Part, name="system"):
     def _features(
         self, files: Mapping[str, Any], channel: int | str | None
     ) -> dict[str, list[Tensor]]:
-        known = sorted({matcher.modality for matcher in self.matchers.values()})
-        if not known:
+        if not self.matchers:
             raise InputError("this model was trained on score files, so it has no matchers")
-        listed = {
-            m: [f] if isinstance(f, str | PathLike) else list(f or ()) for m, f in files.items()
-        }
-        if not any(listed.values()) or set(files) - set(known):
-            raise InputError(f"give files as {', '.join(f'{modality}=' for modality in known)}")
+        listed = {m: [f] if isinstance(f, str | PathLike) else f for m, f in files.items() if f}
+        if not listed or set(files) - set(self.front_ends):
+            raise InputError(f"give files as {', '.join(f'{m}=' for m in sorted(self.front_ends))}")
         side = channel_number("" if channel is None else str(channel))
         features: dict[str, list[Tensor]] = {}
         for modality, paths in listed.items():
-            if paths:
-                matchers = {n: m for n, m in self.matchers.items() if m.modality == modality}
-                samples = [Sample(Path(path), modality, channel=side) for path in paths]
-                features |= extract(matchers, [s.read(self.fusion.sign.device) for s in samples])
-                for name, matcher in matchers.items():
-                    for path, rows in zip(paths, features[name], strict=True):
-                        with blaming(path):
-                            matcher.check(rows)
+            matchers = {n: m for n, m in self.matchers.items() if m.modality == modality}
+            samples = [Sample(Path(path), modality, channel=side) for path in paths]
+            decoded = [sample.read(self.network.line.device) for sample in samples]
+            features |= extract(self.front_ends[modality], matchers, decoded)
+            for name, matcher in matchers.items():
+                for sample, rows in zip(samples, features[name], strict=True):
+                    with blaming(sample.path):
+                        matcher.check(rows)
         return features
 
 
@@ -146,7 +156,11 @@ def model_path(run: File) -> Path:
 
 def load(run: File, device: str | torch.device = "cpu") -> System:
     """The system that a run folder or a model file holds."""
-    system = load_part(model_path(run))
-    if not isinstance(system, System):
-        raise InputError(f"{model_path(run)}: it is not a model")
+    checkpoint = load_tensors(path := model_path(run))
+    with blaming(path):
+        description, state = unpack(checkpoint)
+        if description["part"] != System.registered_name:
+            raise InputError("it is not a model")
+        rebuild = format1.restore_system if checkpoint.version == 1 else restore
+        system = rebuild(description, state)
     return system.to(choose_device(device)).eval()

@@ -58,7 +58,6 @@ class Programs:
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(sys, "argv", [f"{program.__name__}.py", *line])
             patch.setattr(sys, "path", list(sys.path))
-            patch.setenv("PYTHONPATH", "")
             patch.chdir(self.folder)
             program()
         return Run(self.folder / given.get("output", usual["output"]))

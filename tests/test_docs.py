@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -14,8 +15,18 @@ from tests.support import ROOT, run_process
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def blocks(page):
-    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+RELEASE = "30983a7"
+
+
+def blocks(text):
+    return re.findall(r"^```(sh|python)\n(.*?)^```", text, re.M | re.S)
+
+
+def run_blocks(text, checkout):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    for language, code in blocks(text):
+        line = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
+        run_process(line, checkout, env=os.environ | {"PATH": path, "PYTHONPATH": str(ROOT)})
 
 
 @pytest.fixture(scope="module")
@@ -27,14 +38,14 @@ def checkout(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
-)
-def test_commands_and_snippets_run(page, checkout):
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    for language, code in blocks(page):
-        line = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
-        run_process(line, checkout, env=os.environ | {"PATH": path, "PYTHONPATH": str(ROOT)})
+@pytest.mark.slow
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_and_snippets_run_as_do_those_of_the_release(page, checkout):
+    run_blocks(text := page.read_text("utf-8"), checkout)
+    line = ["git", "show", f"{RELEASE}:{page.relative_to(ROOT).as_posix()}"]
+    released = subprocess.run(line, cwd=ROOT, capture_output=True, encoding="utf-8").stdout
+    if not set(blocks(released)) <= set(blocks(text)):
+        run_blocks(released, checkout)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,4 +1,4 @@
-_target_: fusion.datasets.corpora.CorpusSource
+kind: corpus
 root: null
 chimeric: null
 trials: 46500

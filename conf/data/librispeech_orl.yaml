@@ -1,4 +1,4 @@
-_target_: fusion.datasets.corpora.LibrispeechOrl
+kind: librispeech_orl
 voices:
   - url: https://www.openslr.org/resources/12/dev-clean.tar.gz
     sha256: 76f87d090650617fca0cac8f88b9416e0ebf80350acb97b343a85fa903728ab3

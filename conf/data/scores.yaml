@@ -3,7 +3,7 @@ defaults:
   - override /fusion: one_step
 
 data:
-  _target_: fusion.datasets.score_files.ScoreSource
+  kind: scores
   dev: null
   eval: null
   key: null

@@ -1,4 +1,4 @@
-_target_: fusion.datasets.corpora.Synthetic
+kind: synthetic
 subjects: 80
 chimeric: null
 trials: 46500

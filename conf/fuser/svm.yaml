@@ -5,5 +5,5 @@ gamma: ${svm.gamma}
 degree: 3
 coef0: 1
 balanced: true
-max_centres: 256
+max_centres: null
 tol: 0.003

@@ -4,37 +4,45 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from hydra.utils import get_object
+from hydra.utils import instantiate
 
 from fusion.cli.config import Settings, steps_of
-from fusion.datasets.dataset import Workspace
-from fusion.errors import InputError
+from fusion.datasets.corpora import CorpusFolder, LibrispeechOrl, Synthetic
+from fusion.datasets.score_files import ScoreFiles
+from fusion.errors import blaming, require_choice, require_count
 from fusion.io.cache import Cache
 from fusion.io.scores.reader import as_path
+from fusion.matchers.base import Matcher
 from fusion.metrics.costs import OperatingPoint
 from fusion.model.step import Step
-from fusion.registry import require_count
 from fusion.tensors import choose_device
+from fusion.training.dataset import Source, Workspace
 from fusion.training.fusion_model import FusionModel
 
+#: A run may come from a stranger, so its config names its data by a kind, never by code to import.
+SOURCES = {
+    "scores": ScoreFiles,
+    "corpus": CorpusFolder,
+    "synthetic": Synthetic,
+    "librispeech_orl": LibrispeechOrl,
+}
 
-def build(settings: Any) -> Any:
-    """The objects that `_target_` names, at any depth. Hydra's own would interpolate again."""
-    if not isinstance(settings, dict):
-        return settings
-    arguments = {key: build(value) for key, value in settings.items() if key != "_target_"}
-    if "_target_" not in settings:
-        return arguments
-    try:
-        return get_object(settings["_target_"])(**arguments)
-    except (ImportError, TypeError) as error:
-        raise InputError(f"{settings['_target_']}: {str(error).splitlines()[0]}") from None
+
+def build_source(settings: Settings) -> Source:
+    data = dict(settings["data"] or {})
+    require_choice("data", "kind", kind := data.pop("kind", None), tuple(SOURCES))
+    with blaming("data", TypeError):
+        return SOURCES[kind](**data)
+
+
+def build_matchers(settings: Settings) -> dict[str, Matcher]:
+    return instantiate(settings.get("matchers") or {}, _convert_="all")
 
 
 def build_model(settings: Settings) -> FusionModel:
-    steps = [Step(name, **build(step)) for name, step in steps_of(settings).items()]
+    topology = instantiate(steps_of(settings), _convert_="all")
+    steps = [Step(name, **step) for name, step in topology.items()]
     point, finetune = OperatingPoint(**settings["operating_point"]), settings["finetune"]
     return FusionModel(steps, point, settings["seed"], finetune["steps"], finetune["learning_rate"])
 

@@ -40,9 +40,8 @@ def fuser_named(name: Any, settings: Settings) -> Any:
         return settings[name]
     known = [file.removesuffix(".yaml") for file in ConfigStore.instance().list(SLOTS[0])]
     if name not in known:
-        raise InputError(
-            f"there is no fuser named '{name}'; choose from {', '.join([*SLOTS, *known])}"
-        )
+        choices = ", ".join([*SLOTS, *known])
+        raise InputError(f"there is no fuser named '{name}'; choose from {choices}")
     fuser = ConfigStore.instance().load(f"{SLOTS[0]}/{name}.yaml").node
     return plain(OmegaConf.create({**settings, SLOTS[0]: fuser})[SLOTS[0]])
 
@@ -59,15 +58,16 @@ def steps_of(settings: Settings) -> Settings:
         normalizer = step.get("normalizer", settings["normalizer"])
         steps[str(name)] = {
             "inputs": [str(pattern) for pattern in inputs],
-            "normalizer": packaged("normalizer", normalizer)
-            if isinstance(normalizer, str)
-            else normalizer,
+            "normalizer": packaged("normalizer", normalizer),
             "fuser": fuser_named(step["fuser"], settings),
         }
     return steps
 
 
-def packaged(group: str, name: str) -> Settings:
+def packaged(group: str, name: Any) -> Settings:
+    """The settings of one of our own choices. Anything but a name is settings already."""
+    if not isinstance(name, str):
+        return name
     if not (file := CONF / group / f"{name}.yaml").is_file():
         raise InputError(f"there is no {group} named '{name}'")
     return plain(OmegaConf.load(file))

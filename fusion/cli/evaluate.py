@@ -7,13 +7,12 @@ from typing import Any
 import yaml
 from omegaconf import DictConfig
 
-from fusion.cli.build import build, open_workspace
+from fusion import format1
+from fusion.cli.build import build_source, open_workspace
 from fusion.cli.config import Settings, settings_of
 from fusion.cli.outputs import CONFIG_FILE, open_folder, publish
-from fusion.datasets.corpora import CorpusSource, LibrispeechOrl, Synthetic
-from fusion.datasets.sample import EVAL
-from fusion.datasets.score_files import ScoreSource
 from fusion.errors import InputError, blaming
+from fusion.evaluation.experiment import evaluation_dataset
 from fusion.evaluation.results import (
     compare_models,
     evaluate_model,
@@ -22,12 +21,8 @@ from fusion.evaluation.results import (
 )
 from fusion.io.scores.reader import as_list, as_path
 from fusion.metrics.costs import OperatingPoint
+from fusion.splits import EVAL
 from fusion.verifier import load, model_path
-
-OUR_SOURCES = [
-    f"{source.__module__}.{source.__name__}"
-    for source in (ScoreSource, CorpusSource, Synthetic, LibrispeechOrl)
-]
 
 
 def run(cfg: DictConfig) -> None:
@@ -47,21 +42,19 @@ def run(cfg: DictConfig) -> None:
         settings["data"] = _data_of_run(list(paths.values()))
     if settings["seed"] is None:
         settings["seed"] = first.fusion.seed if first else 0
-    source, replicates = build(settings["data"]), settings["bootstrap"]
+    source, replicates = build_source(settings), settings["bootstrap"]
     folder = open_folder(settings, source.files(), with_model=False)
     with open_workspace(settings) as workspace:
-        runs = {
-            n: (own.fusion, source.for_evaluation(own, workspace)) for n, own in systems.items()
-        }
+        runs = {n: (s.fusion, evaluation_dataset(source, s, workspace)) for n, s in systems.items()}
         if len(runs) > 1:
             results = compare_models(runs, replicates)
         elif runs:
             [(model, dataset)] = runs.values()
-            results = model_results(
-                model, dataset, {EVAL: evaluate_model(model, dataset, replicates)}
-            )
+            outcome = evaluate_model(model, dataset, replicates)
+            results = model_results(model, dataset, {EVAL: outcome})
         else:
-            results = measure_as_given(source.for_evaluation(None, workspace), point, replicates)
+            dataset = evaluation_dataset(source, None, workspace)
+            results = measure_as_given(dataset, point, replicates)
         publish(folder, settings, results)
 
 
@@ -74,11 +67,7 @@ def _named_runs(models: Any) -> dict[str, Path]:
 
 
 def _data_of_run(runs: list[Path]) -> Settings:
-    """A run may come from a stranger, so its config may only name our own sources."""
     if not runs or not (file := model_path(runs[0]).with_name(CONFIG_FILE)).is_file():
         raise InputError("say what to evaluate: data.eval=FILE for scores, or data.root=DIR")
-    with blaming(file, yaml.YAMLError, KeyError, TypeError):
-        data = yaml.safe_load(file.read_text("utf-8"))["data"]
-        if data["_target_"] not in OUR_SOURCES or str(data).count("'_target_'") > 1:
-            raise InputError("its data is not of a built-in kind; give data= yourself")
-    return data
+    with blaming(file, yaml.YAMLError, KeyError, TypeError, AttributeError):
+        return format1.data_settings(yaml.safe_load(file.read_text("utf-8"))["data"])

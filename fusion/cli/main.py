@@ -1,8 +1,9 @@
 """The entry points. Nothing here imports torch, so `--help` and slips in a setting are quick."""
 
+import importlib
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,11 +20,33 @@ PLUGINS = Path(__file__).with_name("plugins")
 
 
 def train() -> None:
-    _run("train", _train)
+    _run("train")
 
 
 def evaluate() -> None:
-    _run("evaluate", _evaluate)
+    _run("evaluate")
+
+
+def _run(program: str) -> None:
+    def task(cfg: DictConfig) -> Any:
+        _make_importable(folders)  # A launcher may have sent this to another process.
+        if "job" in cfg.get("sweep", ()):
+            return importlib.import_module("fusion.cli.sweep_job").run(cfg)
+        with _exiting_on_faults():  # Or Hydra would print a line of its own above the error.
+            return importlib.import_module(f"fusion.cli.{program}").run(cfg)
+
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    with _exiting_on_faults():
+        sys.argv[1:] = prepared(sys.argv[1:])
+        folders = [Path.cwd(), *config_folders(sys.argv[1:])]
+        _make_importable([PLUGINS, *folders])
+        if program == "train":
+            register_fusers([CONF, *folders[1:]])
+        hydra.main(str(CONF), program, version_base="1.3")(task)()
+
+
+def _make_importable(folders: list[Path]) -> None:
+    sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
 
 
 @contextmanager
@@ -34,37 +57,3 @@ def _exiting_on_faults() -> Iterator[None]:
         sys.exit(f"error: {one_line(error, sys.argv[1:])}")
     except KeyboardInterrupt:
         sys.exit(130)
-
-
-# A task exits by itself, since Hydra would print a line of its own above the error.
-def _train(cfg: DictConfig) -> Any:
-    from fusion.cli import sweep_job, train
-
-    if "job" in cfg.sweep:
-        return sweep_job.run(cfg)
-    with _exiting_on_faults():
-        return train.run(cfg)
-
-
-def _evaluate(cfg: DictConfig) -> None:
-    from fusion.cli import evaluate
-
-    with _exiting_on_faults():
-        evaluate.run(cfg)
-
-
-def _run(name: str, task: Callable[[DictConfig], Any]) -> None:
-    os.environ["HYDRA_FULL_ERROR"] = "1"
-    with _exiting_on_faults():
-        sys.argv[1:] = prepared(sys.argv[1:])
-        folders = config_folders(sys.argv[1:])
-        _make_importable([Path(__file__).parents[2], PLUGINS, Path.cwd(), *folders])
-        if name == "train":
-            register_fusers([CONF, *folders])
-        hydra.main(str(CONF), name, version_base="1.3")(task)()
-
-
-def _make_importable(folders: list[Path]) -> None:
-    """For our sweeper and users' own parts, here and in the processes of a sweep."""
-    sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))

@@ -10,26 +10,18 @@ import yaml
 from hydra.core.hydra_config import HydraConfig
 
 from fusion.cli.config import Settings
-from fusion.datasets.sample import EVAL
-from fusion.errors import InputError
+from fusion.errors import InputError, require_choice
 from fusion.evaluation.results import Results
 from fusion.io.run_folder import MODEL_FILE, RunFolder
 from fusion.io.scores.reader import as_list, as_path
 from fusion.io.scores.writer import EXPORTS, check_export, export, write_table
-from fusion.model.topology import FUSED
-from fusion.registry import require_choice
+from fusion.model.tree import FUSED
 from fusion.report.summary import headline, remarks, terminal_text
+from fusion.splits import EVAL
 from fusion.verifier import System
 
 CONFIG_FILE = "config.yaml"
-USUAL_FILES = (
-    CONFIG_FILE,
-    "metrics.json",
-    "summary.json",
-    "scores.csv",
-    "report.html",
-    "table.tex",
-)
+USUAL_FILES = ("metrics.json", "summary.json", "scores.csv", "report.html", "table.tex")
 
 
 def open_folder(settings: Settings, inputs: Sequence[Path], with_model: bool) -> RunFolder:
@@ -40,7 +32,7 @@ def open_folder(settings: Settings, inputs: Sequence[Path], with_model: bool) ->
     hydras = HydraConfig.get().run.dir
     given = settings["output"] or (None if hydras == "." else hydras)
     folder = RunFolder(as_path(given) if given else None)
-    folder.check([*USUAL_FILES, *[MODEL_FILE] * with_model], inputs)
+    folder.check([CONFIG_FILE, *USUAL_FILES, *[MODEL_FILE] * with_model], inputs)
     return folder
 
 
@@ -62,15 +54,23 @@ def write_config(folder: Path, settings: Settings) -> None:
     data = dict(settings["data"] or {})
     data |= {key: _absolute(data[key]) for key in ("root", "dev", "eval", "key") if key in data}
     kept = {key: value for key, value in settings.items() if key != "sweep"} | {"data": data}
-    text = yaml.safe_dump(kept, sort_keys=False, allow_unicode=True)
+    text = yaml.safe_dump(_without_import_paths(kept), sort_keys=False, allow_unicode=True)
     (folder / CONFIG_FILE).write_text(text, "utf-8")
+
+
+def _without_import_paths(settings: Any) -> Any:
+    """Code may move between releases, so a saved run only says what kind each part is."""
+    if not isinstance(settings, dict):
+        return settings
+    kind = {"kind": settings["_target_"].rpartition(".")[2]} if "_target_" in settings else {}
+    return kind | {k: _without_import_paths(v) for k, v in settings.items() if k != "_target_"}
 
 
 def _absolute(files: Any) -> Any:
     if isinstance(files, dict):
-        return {name: _absolute(own) for name, own in files.items()}
+        return {name: _absolute(item) for name, item in files.items()}
     if isinstance(files, list):
-        return [_absolute(own) for own in files]
+        return [_absolute(item) for item in files]
     return None if files is None else str(as_path(files).absolute())
 
 
@@ -92,12 +92,12 @@ def publish(
         if system:
             system.save(staging / MODEL_FILE)
         write_config(staging, settings)
-        write_json(staging / "metrics.json", {s: own.measures for s, own in summaries.items()})
+        write_json(staging / "metrics.json", {s: found.measures for s, found in summaries.items()})
         summary = {
             "notes": remarks(results),
             "operating_point": str(results.operating_point),
-            "accounting": {split: own.accounting for split, own in results.outcomes.items()},
-            "resampled": {split: own.unit for split, own in summaries.items()},
+            "accounting": {split: found.accounting for split, found in results.outcomes.items()},
+            "resampled": {split: found.unit for split, found in summaries.items()},
         }
         write_json(staging / "summary.json", summary)
         write_table(staging / "scores.csv", tested.trials, tested.written, tested.accept)

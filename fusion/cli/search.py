@@ -1,16 +1,18 @@
 """Which jobs a sweep runs: a whole grid, or what Optuna suggests."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import IntervalSweep, Override
 
 from fusion.cli.config import SLOTS, Settings
-from fusion.errors import InputError
-from fusion.registry import require_count
+from fusion.cli.faults import needs_extra
+from fusion.errors import InputError, require_count
 
 MAX_JOBS = 10_000
 
@@ -18,39 +20,47 @@ MAX_JOBS = 10_000
 RunJobs = Callable[[Sequence[list[str]]], list[float | None]]
 
 
-def parse(arguments: Sequence[str]) -> dict[str, Override]:
-    overrides = OverridesParser.create().parse_overrides(list(arguments))
+def parse(arguments: Sequence[str], loader: ConfigLoader) -> dict[str, Override]:
+    overrides = OverridesParser.create(loader).parse_overrides(list(arguments))
     return {override.get_key_element(): override for override in overrides}
 
 
 def grid(overrides: dict[str, Override], run: RunJobs) -> None:
-    size = 1
-    for key, override in overrides.items():
-        if override.is_interval_sweep():
-            raise InputError(f"{key}: an interval has no grid; list values, or add sweep=optuna")
-        size *= len(list(override.sweep_string_iterator())) if override.is_sweep_override() else 1
-    if size > MAX_JOBS:
+    axes = [[f"{key}={value}" for value in _values(key, line)] for key, line in overrides.items()]
+    if (size := math.prod(map(len, axes))) > MAX_JOBS:
         raise InputError(f"a grid of {size:,} jobs is past the limit of {MAX_JOBS:,}")
-    run([list(job) for job in BasicSweeper.split_arguments(list(overrides.values()), None)[0]])
+    run([list(job) for job in product(*axes)])
+
+
+def _values(key: str, override: Override) -> list[str]:
+    if override.is_interval_sweep():
+        raise InputError(f"{key}: an interval has no grid; list values, or add sweep=optuna")
+    if override.is_sweep_override():
+        return list(override.sweep_string_iterator())
+    return [override.get_value_element_as_str()]
 
 
 def optuna_search(
     given: dict[str, Override],
     settings: Settings,
+    loader: ConfigLoader,
     compose: Callable[[list[str]], Settings],
     run: RunJobs,
 ) -> None:
     """The sampler is seeded, so an interrupted search suggests the same jobs again and resumes."""
-    import optuna
+    try:
+        import optuna
+    except ImportError:
+        raise InputError(needs_extra("optuna")) from None
 
     optuna.logging.set_verbosity(logging.ERROR)
     trials, batch = settings["sweep"]["trials"], settings["sweep"]["batch"]
     require_count("sweep", trials=trials, batch=batch)
-    fixed = [str(own.input_line) for own in given.values() if not own.is_sweep_override()]
-    space = {key: own for key, own in given.items() if own.is_sweep_override()}
+    fixed = [str(line.input_line) for line in given.values() if not line.is_sweep_override()]
+    space = {key: line for key, line in given.items() if line.is_sweep_override()}
     if not space:
-        ready = parse([f"{key}={values}" for key, values in settings["sweep"]["space"].items()])
-        space = {key: own for key, own in ready.items() if key not in given}
+        ready = settings["sweep"]["space"].items()
+        space = parse([f"{key}={values}" for key, values in ready if key not in given], loader)
     ordered = dict(sorted(space.items(), key=lambda item: "." in item[0]))
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=settings["seed"]))
     for start in range(0, trials, batch):
@@ -84,10 +94,8 @@ def _suggest(
 
 
 def _draw(trial: Any, key: str, override: Override) -> Any:
-    if not override.is_sweep_override():
-        return override.get_value_element_as_str()
     if not isinstance(span := override.value(), IntervalSweep):
-        return trial.suggest_categorical(key, list(override.sweep_string_iterator()))
+        return trial.suggest_categorical(key, _values(key, override))
     assert span.start is not None and span.end is not None
     log = "log" in span.tags
     if span.start > span.end or (log and span.start <= 0):

@@ -4,6 +4,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -16,11 +17,10 @@ from fusion.cli.arguments import config_folders, quoted
 from fusion.cli.config import Settings, settings_of
 from fusion.cli.faults import USER_FAULTS, one_line
 from fusion.cli.sweep_job import JobKeys, read_result
-from fusion.errors import InputError, blaming
+from fusion.errors import InputError, blaming, require_choice, require_count
 from fusion.io.checkpoints import digest
 from fusion.io.run_folder import BEST, OUTPUTS, RunFolder
 from fusion.io.scores.reader import as_path
-from fusion.registry import require_choice
 from fusion.report.leaderboard import FILES, Entry, Leaderboard
 
 
@@ -31,22 +31,21 @@ class Sweep:
         self, config: DictConfig, launcher: Launcher, loader: ConfigLoader, arguments: list[str]
     ) -> None:
         self.config, self.launcher, self.loader = config, launcher, loader
-        self.settings, self.overrides = settings_of(config), search.parse(arguments)
+        self.settings, self.overrides = settings_of(config), search.parse(arguments, loader)
         self.overrides.pop("output", None)
         self.measure = self.settings["sweep"]["rank_by"]
         require_choice("sweep", "rank_by", self.measure, ("eer", "cllr"))
         hydras, name = config.hydra.sweep.dir, f"sweep-{digest(sorted(arguments))[:8]}"
-        self.folder = as_path(
-            self.settings["output"] or (OUTPUTS / name if hydras == "." else hydras)
-        )
+        usual = OUTPUTS / name if hydras == "." else hydras
+        self.folder = as_path(self.settings["output"] or usual)
+        self.batch_size = config.hydra.sweeper.max_batch_size or search.MAX_JOBS
+        require_count("hydra.sweeper", max_batch_size=self.batch_size)
         RunFolder(self.folder).check(FILES)
         config.hydra.sweep.dir = str(self.folder)
         # Even with cache=null the jobs must share their matchers' scores, until the sweep ends.
-        self.own_cache = None if self.settings["cache"] else self.folder / ".fusion" / "cache"
-        self.numbers = {
-            path.read_text("utf-8"): int(path.parent.name)
-            for path in self.folder.glob("[0-9]*/.job")
-        }
+        self.private_cache = None if self.settings["cache"] else self.folder / ".fusion" / "cache"
+        marks = self.folder.glob("[0-9]*/.job")
+        self.numbers = {path.read_text("utf-8"): int(path.parent.name) for path in marks}
         self.entries: list[Entry] = []
         self.key_of = JobKeys()
 
@@ -54,7 +53,8 @@ class Sweep:
         if self.settings["sweep"]["space"] is None:
             search.grid(self.overrides, self._run_jobs)
         else:
-            search.optuna_search(self.overrides, self.settings, self._compose, self._run_jobs)
+            space = self.overrides, self.settings, self.loader
+            search.optuna_search(*space, self._compose, self._run_jobs)
         board = Leaderboard(self.entries, self.measure)
         if board.ranked:
             with RunFolder(self.folder).replacing() as staging:
@@ -63,31 +63,29 @@ class Sweep:
             command = f"+sweep.command={quoted(_command(winner))}"
             [job] = self.launcher.launch([[*self._placed(winner, BEST, BEST), command]], 0)
             outcome = job.return_value
-        if self.own_cache:
-            shutil.rmtree(self.own_cache, ignore_errors=True)
+        if self.private_cache:
+            shutil.rmtree(self.private_cache, ignore_errors=True)
         print(f"\n{board.text()}")
         if board.ranked:
             if isinstance(outcome, str):
                 raise InputError(outcome)
             print(f"The winner's model and command.txt are in {self.folder / BEST}")
         if board.failed:
-            raise InputError(
-                f"{len(board.failed)} of {len(self.entries)} jobs failed: {board.failed[0].cause}"
-            )
+            share = f"{len(board.failed)} of {len(self.entries)}"
+            raise InputError(f"{share} jobs failed: {board.failed[0].cause}")
 
     def _compose(self, overrides: list[str]) -> Settings:
         return settings_of(self.loader.load_sweep_config(self.config, overrides))
 
     def _placed(self, overrides: list[str], name: object, key: str) -> list[str]:
-        cache = [f"cache={quoted(str(self.own_cache))}"] if self.own_cache else []
+        cache = [f"cache={quoted(str(self.private_cache))}"] if self.private_cache else []
         output = f"output={quoted(str(self.folder / str(name)))}"
         return [*overrides, *cache, output, f"+sweep.job={quoted(key)}"]
 
     def _number(self, key: str) -> int:
         if key not in self.numbers:
-            number = next(
-                n for n in count(len(self.numbers)) if not (self.folder / str(n)).exists()
-            )
+            free = (n for n in count(len(self.numbers)) if not (self.folder / str(n)).exists())
+            number = next(free)
             with blaming(folder := self.folder / str(number)):
                 folder.mkdir(parents=True)
                 (folder / ".job").write_text(key, "utf-8")
@@ -108,31 +106,30 @@ class Sweep:
             for entry, key in planned
             if key and not read_result(self.folder / str(entry.job), key).get("measures")
         }
-        lost = "it did not finish; run the sweep again to resume"
         if len(pending) < len({key for _, key in planned if key}):
             print(f"{len(pending)} jobs are left to run; the others finished before.")
-        try:
-            if pending:
-                self.launcher.launch(list(pending.values()), len(self.entries))
-        except Exception as error:  # A launcher raises when a job's process is killed.
-            lost = one_line(error)[:200]
-        entries = [
-            Entry(
-                entry.overrides,
-                entry.job,
-                **read_result(self.folder / str(entry.job), key) or {"cause": lost},
-            )
-            if key
-            else entry
-            for entry, key in planned
-        ]
+        lost, entries = {"cause": self._launch(list(pending.values()))}, []
+        for entry, key in planned:
+            result = (read_result(self.folder / str(entry.job), key) or lost) if key else {}
+            entries.append(replace(entry, **result))
         self.entries += entries
         return [entry.measures.get(self.measure) for entry in entries]
+
+    def _launch(self, jobs: list[list[str]]) -> str:
+        """A batch is one Slurm array. Returns why a job may have left no result."""
+        cause = "it did not finish; run the sweep again to resume"
+        for start in range(0, len(jobs), self.batch_size):
+            try:
+                batch = jobs[start : start + self.batch_size]
+                self.launcher.launch(batch, len(self.entries) + start)
+            except Exception as error:  # A launcher raises when a job's process is killed.
+                cause = one_line(error)[:200]
+        return cause
 
 
 def _command(overrides: list[str]) -> str:
     """What trains the same model alone."""
     program = ["python", sys.argv[0]] if sys.argv[0].endswith(".py") else [Path(sys.argv[0]).name]
-    own = [line for line in overrides if not line.lstrip("+~").startswith(("sweep=", "sweep."))]
+    kept = [line for line in overrides if not line.lstrip("+~").startswith(("sweep=", "sweep."))]
     folders = [f"--config-dir={folder}" for folder in config_folders(sys.argv[1:])]
-    return shlex.join([*program, *own, *folders])
+    return shlex.join([*program, *kept, *folders])

@@ -6,20 +6,20 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from fusion.cli.build import build, build_model, open_workspace
+from fusion.cli.build import build_matchers, build_model, build_source, open_workspace
 from fusion.cli.config import Settings, settings_of
 from fusion.cli.faults import one_line
 from fusion.cli.outputs import write_config, write_json
 from fusion.cli.train import load_dataset, train_and_publish
-from fusion.datasets.dataset import Dataset
-from fusion.datasets.sample import DEV
 from fusion.errors import InputError
-from fusion.evaluation.experiment import through_cache, train
+from fusion.evaluation.experiment import train
 from fusion.evaluation.results import measure
-from fusion.io.cache import code_version, file_version
+from fusion.io.cache import file_version, package_code, plugin_code
 from fusion.io.checkpoints import digest, load_tensors, save_tensors
 from fusion.io.run_folder import MODEL_FILE, RunFolder
-from fusion.model.topology import FUSED
+from fusion.model.tree import FUSED
+from fusion.splits import DEV
+from fusion.training.dataset import Dataset
 
 RESULT_FILE = "result.safetensors"
 _last_dataset: dict[str, Dataset] = {}
@@ -33,26 +33,19 @@ class JobKeys:
 
     def __call__(self, settings: Settings) -> str:
         if (data := json.dumps(settings["data"])) not in self._files:
-            self._files[data] = digest([file_version(p) for p in build(settings["data"]).files()])
-        model, matchers = build_model(settings), build(settings["matchers"])
-        code = code_version(model, *matchers.values())
+            self._files[data] = digest([file_version(p) for p in build_source(settings).files()])
+        model, matchers = build_model(settings), build_matchers(settings)
+        code = package_code(), plugin_code(*model.steps, *matchers.values())
         tuning = settings["finetune"]["matcher_steps"] and model
-        scores = digest(
-            data,
-            self._files[data],
-            matchers,
-            settings["seed"],
-            settings["finetune"],
-            tuning,
-            settings["device"],
-        )
+        others = [settings[name] for name in ("seed", "finetune", "device")]
+        scores = digest(data, self._files[data], matchers, tuning, others)
         return f"{scores}-{digest(model, code, settings['bootstrap'])}"
 
 
 def read_result(folder: Path, key: str) -> dict[str, Any]:
     """The job's `measures` and `replicates`, or its `cause` of failure. Empty if it has neither."""
     try:
-        replicates, content = load_tensors(folder / RESULT_FILE)
+        replicates, content, _ = load_tensors(folder / RESULT_FILE)
     except InputError:
         return {}
     return content | {"replicates": replicates} if content.pop("key") == key else {}
@@ -84,7 +77,7 @@ def _train(settings: Settings, folder: Path, key: str) -> float:
         if scores not in _last_dataset:
             _last_dataset.clear()
             _last_dataset[scores] = load_dataset(settings, workspace, [DEV])
-        trained = train(model, _last_dataset[scores], through_cache(workspace))
+        trained = train(model, _last_dataset[scores], workspace.cache)
     trials, decisions = trained.tested_dev()
     fused, accept = {FUSED: decisions.steps[FUSED]}, {FUSED: decisions.accept}
     summary = measure(trials, fused, accept, model.operating_point, settings["bootstrap"] or 1000)
@@ -94,7 +87,6 @@ def _train(settings: Settings, folder: Path, key: str) -> float:
         trained.system.save(staging / MODEL_FILE)
         write_config(staging, settings)
         write_json(staging / "metrics.json", {DEV: summary.measures})
-        save_tensors(
-            staging / RESULT_FILE, summary.replicates[FUSED], {"key": key, "measures": measures}
-        )
+        result = {"key": key, "measures": measures}
+        save_tensors(staging / RESULT_FILE, summary.replicates[FUSED], result)
     return measures["eer"]

@@ -5,17 +5,18 @@ from dataclasses import replace
 
 import torch
 
-from fusion.cli.build import build, build_model
+from fusion.cli.build import build_matchers, build_model, build_source
 from fusion.cli.config import SLOTS, Settings, fuser_named, packaged
-from fusion.datasets.corpora import CorpusSource
-from fusion.datasets.dataset import Dataset, Workspace
-from fusion.datasets.sample import DEV, EVAL
+from fusion.datasets.corpora import CorpusFolder
 from fusion.errors import InputError
-from fusion.evaluation.experiment import through_cache, train
+from fusion.evaluation.experiment import train
+from fusion.evaluation.paper import RECIPES
 from fusion.evaluation.results import evaluate_model, measure
-from fusion.model.topology import FUSED
+from fusion.model.tree import FUSED
 from fusion.report import paper
 from fusion.report.grid import markdown_text
+from fusion.splits import DEV, EVAL
+from fusion.training.dataset import Dataset, Workspace, training_dataset
 from fusion.training.features import progress
 from fusion.training.fusion_model import FusionModel
 
@@ -27,11 +28,11 @@ def paper_tables(settings: Settings, dataset: Dataset, workspace: Workspace) -> 
         raise InputError("experiment=tables needs an eval split, so it cannot take data.folds")
     trials = dataset.splits[EVAL]
     systems = trials.by_name()
-    for recipe in progress(paper.RECIPES, "Training the paper's systems"):
+    for recipe in progress(RECIPES, "Training the paper's systems"):
         model = _model(settings, recipe.topology, recipe.fusers, recipe.normalizer)
         if set(recipe.needs).isdisjoint(name.split(".")[0] for name in dataset.absent):
-            fitted = train(model, dataset, through_cache(workspace)).system.fusion
-            systems |= {name: -trials.columns([name])[:, 0] for name in fitted.distances}
+            fitted = train(model, dataset, workspace.cache).system.fusion
+            systems |= {name: -trials.by_name()[name] for name in fitted.distances}
             systems[recipe.name] = fitted(trials)
     summary = measure(trials, systems, {}, model.operating_point, settings["bootstrap"] or 1000)
     if summary is None:
@@ -59,10 +60,10 @@ def _model(
 
 def _identification(settings: Settings, workspace: Workspace) -> dict[float, dict[str, float]]:
     """Rank-1 rates of each system, for each probe duration. Score files have no durations."""
-    source, wanted, rates = build(settings["data"]), settings["tables"], {}
-    for seconds in wanted["probe_seconds"] if isinstance(source, CorpusSource) else ():
+    source, wanted, rates = build_source(settings), settings["tables"], {}
+    for seconds in wanted["probe_seconds"] if isinstance(source, CorpusFolder) else ():
         cropped = replace(source, probe_seconds=seconds, probe_images=wanted["probe_images"])
-        dataset = cropped.for_training(build(settings["matchers"]), workspace, (DEV, EVAL))
+        dataset = training_dataset(cropped, build_matchers(settings), workspace, (DEV, EVAL))
         model = train(_model(settings, ["spectral", "face"], ["weighting"], "zscore"), dataset)
         if summary := evaluate_model(model.system.fusion, dataset, 0).summary:
             rates[seconds] = {n: m["rank1"] for n, m in summary.measures.items() if "rank1" in m}

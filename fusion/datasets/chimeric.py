@@ -1,5 +1,6 @@
 """Virtual people, made by pairing the trials of modalities that come from different people."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,8 +9,8 @@ import torch
 
 from fusion.errors import blaming
 from fusion.metrics.roc import require_both_classes
-from fusion.splits import GROUPS
-from fusion.trials import Trials, deal_people
+from fusion.splits import FOLD_GROUPS, deal_people
+from fusion.trials import Trials
 
 GENUINE_SHARE = 0.25
 
@@ -20,6 +21,8 @@ def pair_trials(parts: Mapping[str, Trials], count: int, seed: int, in_folds: bo
     Every trial of a part is used about equally often. With `in_folds`, the claims of a trial come
     from one group of `make_folds`, and so do its subjects: any other could never be held out.
     """
+    if len(parts) == 1:
+        return next(iter(parts.values()))
     random = np.random.default_rng(seed)
     genuine = {name: trials.genuine.cpu().numpy() for name, trials in parts.items()}
     for name, mask in genuine.items():
@@ -32,9 +35,7 @@ def pair_trials(parts: Mapping[str, Trials], count: int, seed: int, in_folds: bo
     for label, size in ((True, wanted), (False, count - wanted)):
         pools = {name: np.flatnonzero(mask == label) for name, mask in genuine.items()}
         drawn = _cycle(pools[first], size, random)
-        for stratum, number in zip(
-            *np.unique(strata[first][drawn], return_counts=True), strict=True
-        ):
+        for stratum, number in sorted(Counter(strata[first][drawn].tolist()).items()):
             for name, pool in pools.items():
                 within = pool[strata[name][pool] == stratum]
                 rows[name].append(_cycle(within if len(within) else pool, number, random))
@@ -44,8 +45,8 @@ def pair_trials(parts: Mapping[str, Trials], count: int, seed: int, in_folds: bo
 
 def _strata(trials: Trials, seed: int) -> np.ndarray:
     assert trials.people is not None
-    claim, subject = deal_people(trials.people[:, 0], GROUPS, seed).cpu().numpy().T
-    return claim * GROUPS + subject
+    claim, subject = deal_people(trials.people, FOLD_GROUPS, seed).cpu().numpy().T
+    return claim * FOLD_GROUPS + subject
 
 
 def _cycle(pool: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
@@ -65,29 +66,22 @@ def gallery(parts: Mapping[str, Trials], seed: int) -> Trials | None:
         repeats, rest = divmod(len(trials), len(claims))
         if rest or (trials.ids["claim"].to_numpy() != np.tile(claims.to_numpy(), repeats)).any():
             return None
-        own = trials.genuine.cpu().numpy().reshape(-1, len(claims))
-        grids[name] = own, random.permutation(np.flatnonzero(own.any(0)))
+        grid = trials.genuine.cpu().numpy().reshape(-1, len(claims))
+        grids[name] = grid, random.permutation(np.flatnonzero(grid.any(0)))
     size = min(len(people) for _, people in grids.values())
     rows: dict[str, list[np.ndarray]] = {name: [] for name in parts}
     for person in range(size):
-        probes = {
-            name: np.flatnonzero(own[:, people[person]]) for name, (own, people) in grids.items()
-        }
-        for name, (own, people) in grids.items():
+        probes = {n: np.flatnonzero(grid[:, people[person]]) for n, (grid, people) in grids.items()}
+        for name, (grid, people) in grids.items():
             chosen = _cycle(probes[name], max(map(len, probes.values())), random)
-            rows[name].append((chosen[:, None] * own.shape[1] + people[:size]).ravel())
+            rows[name].append((chosen[:, None] * grid.shape[1] + people[:size]).ravel())
     return combine(parts, {name: np.concatenate(chosen) for name, chosen in rows.items()})
 
 
 def combine(parts: Mapping[str, Trials], rows: Mapping[str, np.ndarray]) -> Trials:
-    taken = {
-        name: trials.take(torch.from_numpy(rows[name]).to(trials.labels.device))
-        for name, trials in parts.items()
-    }
-    own = pl.DataFrame(
-        [column.alias(f"{name}.{column.name}") for name, t in taken.items() for column in t.ids]
-    )
-    joint = own.select(
+    taken = {name: trials.take(torch.from_numpy(rows[name])) for name, trials in parts.items()}
+    ids = pl.DataFrame([c.alias(f"{name}.{c.name}") for name, t in taken.items() for c in t.ids])
+    joint = ids.select(
         pl.concat_str([f"{name}.{column}" for name in parts], separator="+").alias(column)
         for column in ("claim", "subject", "probe")
     )
@@ -95,5 +89,5 @@ def combine(parts: Mapping[str, Trials], rows: Mapping[str, np.ndarray]) -> Tria
         [name for trials in parts.values() for name in trials.names],
         torch.cat([trials.scores for trials in taken.values()], 1),
         next(iter(taken.values())).labels,
-        joint.hstack(own.drop(f"{name}.probe" for name in parts)),
+        joint.hstack(ids.drop(f"{name}.probe" for name in parts)),
     )

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from fusion.datasets.manifest import channel_number, folded
-from fusion.datasets.sample import VOICE, Sample
+from fusion.datasets.sample import Sample
 from fusion.errors import InputError, blaming
+from fusion.frontends.base import VOICE
 from fusion.io.media.embeddings import archive_keys
 from fusion.io.media.word_times import SWITCHBOARD_SUFFIX, read_word_times
 

@@ -7,11 +7,12 @@ from fusion.datasets.companions import archived_embeddings, with_word_times
 from fusion.datasets.manifest import Folder, read_manifest, scan_folders
 from fusion.datasets.partition import grouped, populations, with_roles, with_splits
 from fusion.datasets.protocol import Protocol, make_protocol
-from fusion.datasets.sample import BACKGROUND, DEV, ENROL, EVAL, PROBE, VOICE, Sample
+from fusion.datasets.sample import ENROL, PROBE, Sample
 from fusion.datasets.trial_list import restrict
-from fusion.errors import InputError, blaming
+from fusion.errors import InputError, blaming, require_choice, require_count, require_positive
+from fusion.frontends.base import VOICE
 from fusion.io.checkpoints import digest
-from fusion.registry import require_choice, require_count, require_positive
+from fusion.splits import BACKGROUND, DEV, EVAL
 
 
 @dataclass(frozen=True)

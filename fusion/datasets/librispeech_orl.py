@@ -11,24 +11,21 @@ import numpy as np
 import soundfile
 
 from fusion.datasets.partition import grouped
-from fusion.datasets.sample import BACKGROUND, DEV, ENROL, EVAL, PROBE
+from fusion.datasets.sample import ENROL, PROBE
 from fusion.errors import blaming
+from fusion.splits import BACKGROUND, DEV, EVAL
 
 MIN_SECONDS = 11
 VOICE_ENROLMENTS, VOICE_PROBES, FACE_ENROLMENTS = 8, 10, 4
 
 
 def write_librispeech_orl(
-    root: Path, downloads: Path, voices: Mapping[str, str | None], faces: Mapping[str, str | None]
+    downloads: Path, voices: Mapping[str, str | None], faces: Mapping[str, str | None], root: Path
 ) -> None:
     """`voices` and `faces` map each archive's URL to its SHA-256, where one is published."""
-    archives = {
-        url: _fetch(url, checksum, downloads) for url, checksum in {**voices, **faces}.items()
-    }
-    rows = [
-        *_voices(root, [archives[url] for url in voices]),
-        *_faces(root, [archives[u] for u in faces]),
-    ]
+    speech = [_fetch(url, checksum, downloads) for url, checksum in voices.items()]
+    photographs = [_fetch(url, checksum, downloads) for url, checksum in faces.items()]
+    rows = [*_voices(root, speech), *_faces(root, photographs)]
     lines = ["path,subject,modality,split,role,session", *map(",".join, rows)]
     (root / "samples.csv").write_text("\n".join(lines) + "\n")
 
@@ -38,9 +35,8 @@ def _fetch(url: str, checksum: str | None, downloads: Path) -> Path:
 
     pooch.get_logger().setLevel("WARNING")
     with blaming(url, ValueError):
-        return Path(
-            pooch.retrieve(url, checksum, url.rsplit("/", 1)[-1], downloads, progressbar=True)
-        )
+        name = url.rsplit("/", 1)[-1]
+        return Path(pooch.retrieve(url, checksum, name, downloads, progressbar=True))
 
 
 def _voices(root: Path, archives: list[Path]) -> Iterator[tuple[str, ...]]:
@@ -53,24 +49,20 @@ def _voices(root: Path, archives: list[Path]) -> Iterator[tuple[str, ...]]:
                 if found and (file := archive.extractfile(member)):
                     utterances[found.groups()] = file.read()
     speakers = {
-        speaker: sorted(grouped(own, lambda key: key[1]).values(), key=len)
-        for speaker, own in grouped(sorted(utterances), lambda key: key[0]).items()
+        speaker: sorted(grouped(keys, lambda key: key[1]).values(), key=len)
+        for speaker, keys in grouped(sorted(utterances), lambda key: key[0]).items()
     }
     order = sorted(speakers, key=lambda speaker: (len(speakers[speaker]) > 1, int(speaker)))
     for rank, speaker in enumerate(order):
         split = BACKGROUND if rank < len(order) // 4 else (DEV, EVAL)[rank % 2]
         (root / "voice" / speaker).mkdir(parents=True)
-        room = (
-            {"": VOICE_PROBES}
-            if split == BACKGROUND
-            else {ENROL: VOICE_ENROLMENTS, PROBE: VOICE_PROBES}
-        )
+        room = {ENROL: VOICE_ENROLMENTS, PROBE: VOICE_PROBES}
+        room = {"": VOICE_PROBES} if split == BACKGROUND else room
         chapters = speakers[speaker][::-1]
         for place, chapter in enumerate(chapters):
             roles = list(room) if len(chapters) == 1 else [list(room)[min(place, len(room) - 1)]]
-            for number, (samples, rate) in enumerate(
-                _recordings([utterances[key] for key in chapter])
-            ):
+            recordings = _recordings([utterances[key] for key in chapter])
+            for number, (samples, rate) in enumerate(recordings):
                 role = next((role for role in roles if room[role]), None)
                 if role is None:
                     break

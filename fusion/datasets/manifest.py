@@ -7,20 +7,12 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from fusion.datasets.sample import (
-    BACKGROUND,
-    DEV,
-    ENROL,
-    EVAL,
-    FACE,
-    PROBE,
-    VOICE,
-    Sample,
-    kind_of,
-)
+from fusion.datasets.sample import ENROL, PROBE, Sample, kind_of
 from fusion.errors import InputError, blaming
+from fusion.frontends.base import FACE, VOICE
 from fusion.io.dialect import plain_name
 from fusion.io.table import LINE, SPREADSHEETS, Table, as_text
+from fusion.splits import BACKGROUND, DEV, EVAL
 
 REQUIRED = ("path", "subject", "modality")
 OPTIONAL = ("split", "role", "session", "channel", "key")

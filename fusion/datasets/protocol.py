@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from fusion.datasets.partition import grouped
-from fusion.datasets.sample import ENROL, FACE, PROBE, VOICE, Sample
+from fusion.datasets.sample import ENROL, PROBE, Sample
 from fusion.errors import InputError
+from fusion.frontends.base import FACE, VOICE
 from fusion.trials import Trials
 
 MAX_TRIALS = 50_000_000

@@ -6,17 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fusion.frontends.pitch import SAMPLE_RATE
-from fusion.frontends.speech import at_working_rate
+from fusion.frontends.base import FACE, VOICE
+from fusion.frontends.speech import Recording
 from fusion.io.cache import file_version
 from fusion.io.checkpoints import digest
 from fusion.io.media import audio, embeddings, images
 
-VOICE, FACE = "voice", "face"
-BACKGROUND, DEV, EVAL = "background", "dev", "eval"
 ENROL, PROBE = "enrol", "probe"
-#: A cropped probe begins where the signal first reaches this share of its peak.
-ONSET = 0.1
 
 
 @dataclass(frozen=True)
@@ -65,26 +61,21 @@ class Sample:
     def checked_size(self) -> int:
         """About how many values `read` gives. It refuses what a header shows to be wrong."""
         if self.modality == VOICE:
-            return round(SAMPLE_RATE * audio.check_audio(self.path, self.channel))
+            return audio.check_audio(self.path, self.channel)
         if self.modality == FACE:
             images.check_image(self.path)
             return images.WORKING_SIDE**2
-        return len(self.read(torch.device("cpu"))[0])
+        return len(embeddings.read_embedding(self.path, self.key))
 
-    def read(self, device: torch.device) -> tuple[Tensor, Tensor | None]:
-        """The waveform at the matchers' rate and its word times, or else pixels or a vector."""
+    def read(self, device: torch.device) -> Recording | Tensor:
+        """The sample as it was recorded, for the front end of its modality."""
         if self.modality == FACE:
-            return torch.from_numpy(images.read_image(self.path)).to(device), None
+            return torch.from_numpy(images.read_image(self.path)).to(device)
         if self.modality != VOICE:
-            return torch.from_numpy(embeddings.read_embedding(self.path, self.key)).to(device), None
-        samples, rate = audio.read_audio(self.path, self.channel)
+            return torch.from_numpy(embeddings.read_embedding(self.path, self.key)).to(device)
+        waveform, rate = audio.read_audio(self.path, self.channel)
         words = None if self.words is None else torch.from_numpy(self.words)
-        if self.seconds is not None and len(samples):
-            start = int(np.argmax(np.abs(samples) >= ONSET * np.abs(samples).max()))
-            samples = samples[start : start + round(self.seconds * rate)]
-            words = None if words is None else words - start / rate
-        waveform = at_working_rate(torch.from_numpy(samples).to(device), rate)
-        return waveform if len(waveform) else waveform.new_zeros(SAMPLE_RATE // 100), words
+        return Recording(torch.from_numpy(waveform).to(device), rate, words, self.seconds)
 
 
 def kind_of(path: Path) -> str | None:

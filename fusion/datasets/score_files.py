@@ -7,20 +7,15 @@ from typing import Any
 
 import polars as pl
 
-from fusion.datasets.dataset import Dataset, Workspace
-from fusion.datasets.sample import DEV, EVAL
-from fusion.errors import InputError, blaming
+from fusion.errors import InputError, blaming, require_count
 from fusion.io.scores.reader import as_list, as_path, read_trials
-from fusion.io.scores.splits import halve
-from fusion.matchers.base import Matcher
 from fusion.metrics.roc import require_both_classes
-from fusion.registry import require_count
+from fusion.splits import DEV, EVAL, halve
 from fusion.trials import Trials
-from fusion.verifier import System
 
 
 @dataclass(frozen=True)
-class ScoreSource:
+class ScoreFiles:
     """`dev` and `eval` are files as `read_trials` takes them. `key` may be {dev: A, eval: B}."""
 
     dev: Any = None
@@ -42,35 +37,32 @@ class ScoreSource:
     def files(self) -> list[Path]:
         return _paths([self.dev, self.eval, self.key])
 
-    def for_training(
-        self, matchers: Mapping[str, Matcher], workspace: Workspace, splits: Sequence[str]
-    ) -> Dataset:
+    def for_training(self, splits: Sequence[str], seed: int) -> dict[str, Trials]:
         if self.dev is None:
             raise InputError("give the scores to train on as data.dev=FILE")
-        found = {DEV: self._labelled_dev().to(workspace.device)}
+        found = {DEV: self._labelled_dev()}
         if self.eval is None and not self.folds:
             with blaming(self._place(DEV)):
-                found[DEV], found[EVAL] = halve(found[DEV], workspace.seed)
+                found[DEV], found[EVAL] = halve(found[DEV], seed)
         elif self.eval is not None and EVAL in splits:
-            found[EVAL] = self._read(EVAL, found[DEV].names).to(workspace.device)
-        return Dataset(found, _overlap(found), folds=self.folds)
+            found[EVAL] = self._read(EVAL, found[DEV].names)
+        return found
 
-    def for_evaluation(self, system: System | None, workspace: Workspace) -> Dataset:
-        needed = system.inputs if system else []
-        if self.eval is not None:
-            found = {} if system or self.dev is None else {DEV: self._labelled_dev()}
-            found[EVAL] = self._read(EVAL, needed)
-        elif self.dev is not None and system and not self.folds:
+    def for_evaluation(self, inputs: Sequence[str], seed: int) -> dict[str, Trials]:
+        """For a model of these `inputs` that was trained with `seed`, or with none for no model."""
+        if self.eval is None and self.dev is not None and inputs and not self.folds:
             with blaming(self._place(DEV)):
-                found = {EVAL: halve(self._labelled_dev(needed), system.fusion.seed)[1]}
-        else:
+                return {EVAL: halve(self._labelled_dev(inputs), seed)[1]}
+        if self.eval is None:
             raise InputError("give the scores to evaluate as data.eval=FILE")
-        if system is None and not found[EVAL].labelled.any():
+        found = {} if inputs or self.dev is None else {DEV: self._labelled_dev()}
+        found[EVAL] = self._read(EVAL, inputs)
+        if not inputs and not found[EVAL].labelled.any():
             raise InputError(
                 f"{self._place(EVAL)}: its trials have no labels; give data.key=FILE to measure "
                 "them, or model=RUN to fuse them"
             )
-        return Dataset({s: t.to(workspace.device) for s, t in found.items()}, _overlap(found))
+        return found
 
     def _place(self, split: str) -> str:
         return ", ".join(map(str, _paths(getattr(self, split))))
@@ -91,9 +83,8 @@ class ScoreSource:
         trials = self._read(DEV, needed)
         for name, missing in zip(trials.names, trials.scores.isnan().all(0).tolist(), strict=True):
             if missing and not needed:
-                raise InputError(
-                    f"{self._place(DEV)}: {name} is empty; choose scores with data.columns"
-                )
+                remedy = "choose scores with data.columns"
+                raise InputError(f"{self._place(DEV)}: {name} is empty; {remedy}")
         unlabelled = {"left out: no label": int((~trials.labelled).sum())}
         return replace(trials.take(trials.labelled), accounting=trials.accounting | unlabelled)
 
@@ -105,7 +96,7 @@ def _paths(files: Any) -> list[Path]:
     return [as_path(path) for path in as_list(files)]
 
 
-def _overlap(splits: Mapping[str, Trials]) -> list[str]:
+def overlap_notes(splits: Mapping[str, Trials]) -> list[str]:
     if len(splits) < 2:
         return []
     people = [

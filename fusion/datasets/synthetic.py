@@ -6,7 +6,8 @@ import numpy as np
 import soundfile
 from PIL import Image
 
-from fusion.datasets.sample import BACKGROUND, DEV, ENROL, EVAL, PROBE
+from fusion.datasets.sample import ENROL, PROBE
+from fusion.splits import BACKGROUND, DEV, EVAL
 
 RATE = 8000
 WORDS = 10

@@ -1,18 +1,22 @@
-"""Training a system on a dataset, and measuring it on dev and eval."""
+"""Training a system on a dataset and measuring it, and the dataset for a saved system."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import torch
+from torch.nn.functional import pad
 
-from fusion.datasets.dataset import Dataset, Workspace
-from fusion.datasets.sample import DEV, EVAL
+from fusion.datasets.score_files import ScoreFiles
+from fusion.errors import InputError
 from fusion.evaluation.results import Results, evaluate_model, fused_outcome, model_results
-from fusion.io.scores.splits import assign_parts
-from fusion.model.step import Remember
-from fusion.model.topology import FUSED
-from fusion.training.fusion_model import Decisions, FusionModel
+from fusion.io.cache import Cache
+from fusion.model.network import Decisions
+from fusion.model.tree import FUSED
+from fusion.splits import DEV, EVAL, deal_parts
+from fusion.training.dataset import Dataset, Source, Workspace, dataset_of_corpus, dataset_of_scores
+from fusion.training.fusion_model import FusionModel
+from fusion.training.matching import Matching
 from fusion.trials import Trials
 from fusion.verifier import System
 
@@ -35,25 +39,18 @@ class Trained:
         return trials, self.held_out.take(rows)
 
 
-def through_cache(workspace: Workspace) -> Remember:
-    """Keeps each fitted step, for runs that fit many trees with steps in common."""
-    return partial(workspace.cache.part, device=workspace.device)
-
-
-def train(model: FusionModel, dataset: Dataset, remember: Remember | None = None) -> Trained:
+def train(model: FusionModel, dataset: Dataset, cache: Cache | None = None) -> Trained:
     model, matching = copy.deepcopy(model), dataset.matching
-    held_out = model.fit_predict(dataset.splits[DEV], dataset.absent, remember)
-    system = (
-        System(model, matching.matchers, matching.corpus.identity) if matching else System(model)
-    )
-    return Trained(system, dataset, held_out)
+    held_out = model.fit_predict(dataset.splits[DEV], dataset.absent, cache)
+    parts = (matching.matchers, matching.corpus.identity, matching.front_ends) if matching else ()
+    return Trained(System(model, *parts), dataset, held_out)
 
 
-def results_of(trained: Trained, unfitted: FusionModel, replicates: int) -> Results:
+def results_of(trained: Trained, replicates: int) -> Results:
     model, dataset = trained.system.fusion, trained.dataset
     outcomes = {DEV: fused_outcome(model, *trained.tested_dev(), replicates)}
     if dataset.folds:
-        trials, decisions, note = cross_validate(unfitted, dataset.splits[DEV], dataset.folds)
+        trials, decisions, note = cross_validate(model, dataset.splits[DEV], dataset.folds)
         outcomes[EVAL] = fused_outcome(model, trials, decisions, replicates)
         dataset = replace(dataset, notes=[*dataset.notes, note])
     else:
@@ -64,15 +61,37 @@ def results_of(trained: Trained, unfitted: FusionModel, replicates: int) -> Resu
 @torch.no_grad()
 def cross_validate(model: FusionModel, trials: Trials, parts: int) -> tuple[Trials, Decisions, str]:
     """Each part's trials, decided by a model that was tuned and calibrated on the other parts."""
-    dealt, unit = assign_parts(trials, parts, model.seed)
+    dealt, unit = deal_parts(trials, parts, model.seed)
     rows, found = [], []
     for part in range(parts):
         rows.append((dealt == part).all(1).nonzero()[:, 0])
         fitted = copy.deepcopy(model).fit(trials.take((dealt != part).all(1)))
         found.append(fitted.decide(trials.take(rows[-1])))
     tested, order = torch.cat(rows).sort()
-    steps = {name: torch.cat([own.steps[name] for own in found]) for name in found[0].steps}
-    decisions = Decisions(steps, torch.cat([own.accept for own in found])).take(order)
+    steps = {name: torch.cat([part.steps[name] for part in found]) for name in found[0].steps}
+    decisions = Decisions(steps, torch.cat([part.accept for part in found])).take(order)
     crossing = {"left out: people of two parts": len(trials) - len(tested)}
     note = f"Eval is a {parts}-fold cross-validation by {unit}. The saved model saw all the trials."
     return replace(trials.take(tested), accounting=crossing), decisions, note
+
+
+def evaluation_dataset(source: Source, system: System | None, workspace: Workspace) -> Dataset:
+    """The eval trials for a saved system, or any score files' own with no system."""
+    inputs, seed = (system.inputs, system.fusion.seed) if system else ([], 0)
+    if isinstance(source, ScoreFiles):
+        return dataset_of_scores(source.for_evaluation(inputs, seed), workspace)
+    if system is None or not system.matchers:
+        raise InputError("to evaluate a corpus, give model=RUN, a run trained on a corpus")
+    corpus = source.read(workspace.cache, seed, system.corpus)
+    parts = system.front_ends, system.matchers
+    matching = Matching(corpus, *parts, workspace.cache, workspace.device)
+    dataset = dataset_of_corpus(matching, [EVAL], source.trials, workspace.seed)
+    gallery = dataset.gallery and _padded(dataset.gallery, inputs)
+    return replace(dataset, splits={EVAL: _padded(dataset.splits[EVAL], inputs)}, gallery=gallery)
+
+
+def _padded(trials: Trials, names: Sequence[str]) -> Trials:
+    """The trials, with missing scores under the names that they lack."""
+    lacking = [name for name in names if name not in trials.names]
+    scores = pad(trials.scores, (0, len(lacking)), value=torch.nan)
+    return replace(trials, names=trials.names + lacking, scores=scores)

@@ -7,14 +7,15 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from fusion.datasets.dataset import Dataset
-from fusion.datasets.sample import DEV, EVAL
 from fusion.evaluation.breakdown import by_pattern, contributions, stolen_modality
 from fusion.metrics.costs import OperatingPoint
 from fusion.metrics.identification import closed_set, cmc
 from fusion.metrics.summary import Summary, summarise
-from fusion.model.topology import FUSED
-from fusion.training.fusion_model import Decisions, FusionModel
+from fusion.model.network import Decisions
+from fusion.model.tree import FUSED
+from fusion.splits import DEV, EVAL
+from fusion.training.dataset import Dataset
+from fusion.training.fusion_model import FusionModel
 from fusion.trials import Trials
 
 
@@ -70,7 +71,8 @@ def measure(
     if not trials.genuine.any() or not (known & ~trials.genuine).any():
         return None
     if not known.all():
-        systems, accepts = ({n: v[known] for n, v in own.items()} for own in (systems, accepts))
+        systems = {name: scores[known] for name, scores in systems.items()}
+        accepts = {name: accept[known] for name, accept in accepts.items()}
     return summarise(trials.take(known), systems, accepts, point, replicates)
 
 
@@ -83,12 +85,12 @@ def fused_outcome(
     model: FusionModel, trials: Trials, decisions: Decisions, replicates: int
 ) -> Outcome:
     systems = _oriented(model, trials, decisions)
-    accepts = {name: systems[name] >= at for name, at in model.thresholds().items()}
+    accepts = {name: systems[name] >= at for name, at in model.thresholds_.items()}
     accepts[FUSED] = decisions.accept
     summary = measure(trials, systems, accepts, model.operating_point, replicates)
     if summary and FUSED in summary.measures:
         summary.compare(FUSED)
-        summary.measures[FUSED]["patterns"] = by_pattern(model, trials, decisions)
+        summary.measures[FUSED]["patterns"] = by_pattern(model.network_, trials, decisions)
     written = systems | {name: trials.by_name()[name] for name in model.distances}
     return Outcome(trials, systems, written, decisions.accept, summary)
 
@@ -111,22 +113,22 @@ def evaluate_model(model: FusionModel, dataset: Dataset, replicates: int) -> Out
             _identify(summary, gallery, _oriented(model, gallery, model.decide(gallery)))
         else:
             _identify(summary, trials, outcome.systems)
-        summary.measures[FUSED]["eer_without"] = contributions(model, trials)
+        summary.measures[FUSED]["eer_without"] = contributions(model.network_.tree, trials)
         if dataset.populations:
-            stolen = stolen_modality(model, trials, dataset.populations)
+            stolen = stolen_modality(model.network_, trials, dataset.populations)
             summary.measures[FUSED]["far_with_stolen"] = stolen
     return outcome
 
 
 def model_results(model: FusionModel, dataset: Dataset, outcomes: dict[str, Outcome]) -> Results:
     notes = _notes(dataset)
-    if model.distances:
-        notes.append(f"Turned round, as genuine scores are lower: {', '.join(model.distances)}.")
+    if distances := model.distances:
+        notes.append(f"Turned round, as genuine scores are lower: {', '.join(distances)}.")
     given = next(iter(dataset.splits.values())).names
     if unused := [name for name in given if name not in model.inputs]:
         notes.append(f"The model does not read these scores: {', '.join(unused)}.")
     if DEV in outcomes:
-        notes.append(f"Dev figures are out of fold; the folds hold out {model.fold_unit}.")
+        notes.append(f"Dev figures are out of fold; the folds hold out {model.held_out_.unit}.")
     return Results(outcomes, [FUSED], model.operating_point, model, notes)
 
 
@@ -167,7 +169,7 @@ def compare_models(runs: Mapping[str, tuple[FusionModel, Dataset]], replicates: 
     """Each model's fused score on the same trials, with paired differences from the first."""
     first, (model, dataset) = next(iter(runs.items()))
     trials = dataset.splits[EVAL]
-    decisions = {name: own.decide(data.splits[EVAL]) for name, (own, data) in runs.items()}
+    decisions = {name: run.decide(data.splits[EVAL]) for name, (run, data) in runs.items()}
     systems = {name: found.steps[FUSED] for name, found in decisions.items()}
     accepts = {name: found.accept for name, found in decisions.items()}
     summary = measure(trials, systems, accepts, model.operating_point, replicates)

@@ -9,35 +9,36 @@ from typing import Any, TypeVar
 
 import torch
 from filelock import FileLock
-from torch import Tensor
+from torch import Tensor, nn
 
 from fusion.errors import InputError, blaming
-from fusion.io.checkpoints import digest, load_part, load_tensors, save_part, save_tensors
-from fusion.registry import Part
+from fusion.io.checkpoints import digest, load_tensors, restore, save_module, save_tensors, unpack
+from fusion.registry import RegisteredModule
 
-PartT = TypeVar("PartT", bound=Part)
+Module = TypeVar("Module", bound=RegisteredModule)
+PACKAGE = Path(__file__).parents[1]
 
 
 @cache
-def _package_code() -> str:
-    return digest(
-        [file.read_text("utf-8") for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
-    )
+def package_code(*folders: str) -> str:
+    """Stands for our code in these folders of the package, or else in all of it."""
+    files = [file for name in folders or ["."] for file in sorted((PACKAGE / name).rglob("*.py"))]
+    return digest([file.read_text("utf-8") for file in files])
 
 
 @cache
 def _module_code(name: str) -> str:
     try:
         return digest(inspect.getsource(sys.modules[name]))
-    except (OSError, TypeError):
+    except (OSError, TypeError, KeyError):
         return name
 
 
-def code_version(*parts: Part) -> list[str]:
-    """Stands for our code and that of users' own parts, so that an edit is never masked."""
-    modules = {type(module).__module__ for part in parts for module in part.modules()}
-    outside = sorted(name for name in modules if name.split(".")[0] not in ("fusion", "torch"))
-    return [_package_code(), *map(_module_code, outside)]
+def plugin_code(*modules: nn.Module) -> list[str]:
+    """Stands for the code of users' own modules among these, so that an edit is never masked."""
+    kinds = {kind for module in modules for inner in module.modules() for kind in type(inner).mro()}
+    names = sorted({kind.__module__ for kind in kinds})
+    return [_module_code(name) for name in names if name.split(".")[0] not in ("fusion", "torch")]
 
 
 def file_version(path: Path) -> list[Any]:
@@ -63,7 +64,7 @@ class Cache:
 
     def read(self, kind: str, key: str) -> Tensor | None:
         try:
-            tensors, content = load_tensors(self.path(kind, key))
+            tensors, content, _ = load_tensors(self.path(kind, key))
         except InputError:
             return None
         return tensors["value"] if content == key else None
@@ -78,13 +79,15 @@ class Cache:
                 self.write(kind, key, value := compute())
         return value
 
-    def part(self, part: Part, data: Any, fit: Callable[[], PartT], device: torch.device) -> PartT:
-        """The result of `fit`, which depends on the settings of `part` and on `data`."""
-        key = digest(code_version(part), part, data, device.type)
+    def fitted(
+        self, module: nn.Module, data: Any, fit: Callable[[], Module], device: torch.device
+    ) -> Module:
+        """The result of `fit`, which depends on `module` as it is now and on `data`."""
+        key = digest(package_code(), plugin_code(module), module, data, device.type)
         path = self.path("fitted", key)
         with self.lock(key):
             try:
-                return load_part(path).to(device)
+                return restore(*unpack(load_tensors(path))).to(device)
             except InputError:
-                save_part(path, fitted := fit(), durable=False)
+                save_module(path, fitted := fit(), durable=False)
                 return fitted

@@ -8,16 +8,22 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from fusion.errors import InputError, blaming
-from fusion.registry import Part, describe, rebuild
+from fusion.registry import RegisteredModule, describe, rebuild
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+
+class Checkpoint(NamedTuple):
+    tensors: dict[str, Tensor]
+    content: Any
+    version: int
 
 
 @contextmanager
@@ -38,12 +44,12 @@ def _bytes_of(tensor: Tensor) -> memoryview:
 
 
 def digest(*values: Any) -> str:
-    """A name for tensors, parts (settings and weights) and JSON data, nested to any depth."""
+    """A name for tensors, modules (settings and weights) and JSON data, nested to any depth."""
 
     def encode(value: Any) -> Any:
         if isinstance(value, Tensor):
             return [str(value.dtype), value.shape, hashlib.sha256(_bytes_of(value)).hexdigest()]
-        if isinstance(value, Part):
+        if isinstance(value, RegisteredModule):
             return [describe(value), value.state_dict()]
         return os.fspath(value)
 
@@ -62,10 +68,10 @@ def save_tensors(
     path: Path, tensors: Mapping[str, Tensor], content: Any = None, durable: bool = True
 ) -> None:
     """Write tensors and JSON `content`. A `durable` file also survives a power cut."""
-    own = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     text = json.dumps({"version": FORMAT_VERSION, "content": content})
     # One entry, since safetensors writes several in an order that differs between runs.
-    data = safetensors.torch.save(own, {"fusion": f"{_checksum(own, text)} {text}"})
+    data = safetensors.torch.save(on_host, {"fusion": f"{_checksum(on_host, text)} {text}"})
     with atomically(path) as temporary, temporary.open("wb") as file:
         file.write(data)
         if durable:
@@ -73,7 +79,7 @@ def save_tensors(
             os.fsync(file.fileno())
 
 
-def load_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
+def load_tensors(path: Path) -> Checkpoint:
     with blaming(path):
         data = path.read_bytes()
         try:
@@ -89,28 +95,34 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
         stored = json.loads(text)
         if stored["version"] > FORMAT_VERSION:
             raise InputError(f"it has format {stored['version']}, which needs a newer release")
-        return tensors, stored["content"]
+        return Checkpoint(tensors, stored["content"], stored["version"])
 
 
-def save_part(path: Path, part: Part, durable: bool = True) -> None:
-    """A part's settings and weights. Equal tensors, as the folds' trees share, are stored once."""
+def save_module(path: Path, module: RegisteredModule, durable: bool = True) -> None:
+    """Settings and weights. Equal tensors, as the folds' trees share, are stored once."""
     first: dict[str, str] = {}
     tensors, copies = {}, {}
-    for name, tensor in part.state_dict().items():
+    for name, tensor in module.state_dict().items():
         if (original := first.setdefault(digest(tensor), name)) == name:
             tensors[name] = tensor
         else:
             copies[name] = original
-    save_tensors(path, tensors, {"part": describe(part), "copies": copies}, durable)
+    save_tensors(path, tensors, {"part": describe(module), "copies": copies}, durable)
 
 
-def load_part(path: Path) -> Any:
-    tensors, content = load_tensors(path)
-    with blaming(path):
-        if not isinstance(content, dict) or "part" not in content:
-            raise InputError("it is not a model")
-        part = rebuild(content["part"])
-        part.load_state_dict(
-            tensors | {name: tensors[of] for name, of in content["copies"].items()}
-        )
-    return part
+def unpack(checkpoint: Checkpoint) -> tuple[Any, dict[str, Tensor]]:
+    """The description and the state of what `save_module` wrote."""
+    tensors, content, _ = checkpoint
+    if not isinstance(content, dict) or "part" not in content:
+        raise InputError("it is not a model")
+    return content["part"], tensors | {name: tensors[of] for name, of in content["copies"].items()}
+
+
+def restore(description: Any, state: dict[str, Tensor]) -> Any:
+    module = rebuild(description)
+    try:
+        module.load_state_dict(state)
+    except RuntimeError as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"its weights do not fit the code: {cause}") from None
+    return module

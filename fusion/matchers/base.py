@@ -1,13 +1,15 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 
-from fusion.registry import Part
+from fusion.frontends.base import FrontEnd, Wants
+from fusion.registry import RegisteredModule
 
 
-class Matcher(Part):
+class Matcher(RegisteredModule):
     """Compares samples of one modality.
 
     Features are one tensor (items, values) per sample: frames, words, or a single row. A sample
@@ -15,8 +17,10 @@ class Matcher(Part):
     """
 
     modality: str
-    #: The settings that `extract` depends on. Cached features are keyed on these alone.
-    feature_settings: ClassVar[tuple[str, ...]] = ()
+    wants = Wants()
+    #: The settings and the weights that `extract` reads, which key its cache. None is all of them.
+    feature_settings: ClassVar[tuple[str, ...] | None] = None
+    feature_weights: ClassVar[tuple[str, ...] | None] = None
     #: Whether `fit` needs many people, and so also takes enrolment samples where we deal the split.
     learns_from_enrolment: ClassVar[bool] = False
 
@@ -25,8 +29,15 @@ class Matcher(Part):
         return [name]
 
     def extract(self, samples: Any) -> list[Tensor]:
-        """Features of a `Speech` batch, or of a list of images or vectors. Uses nothing learned."""
+        """Features of a `Speech` batch, or of a list of images or vectors."""
         raise NotImplementedError
+
+    def encoder_state(self) -> list[Any]:
+        """All that `extract` depends on, besides its code and its samples."""
+        names = self.settings() if self.feature_settings is None else self.feature_settings
+        prefixes = "" if self.feature_weights is None else self.feature_weights
+        weights = {name: t for name, t in self.state_dict().items() if name.startswith(prefixes)}
+        return [astuple(self.wants), [getattr(self, name) for name in names], weights]
 
     def check(self, features: Tensor) -> None:
         """Raise an `InputError` if one sample's features do not fit what was learned."""
@@ -46,6 +57,16 @@ class Matcher(Part):
     def forward(self, probes: Sequence[Tensor], templates: Sequence[Tensor]) -> Tensor:
         """Scores (probes, templates, columns), higher for a better match."""
         raise NotImplementedError
+
+
+@torch.no_grad()
+def extract(
+    front_end: FrontEnd, matchers: Mapping[str, Matcher], decoded: Sequence[Any]
+) -> dict[str, list[Tensor]]:
+    """Each matcher's features of samples of one modality. Those that want the same share it."""
+    cleaned, forms = [front_end(sample) for sample in decoded], {m.wants for m in matchers.values()}
+    batches = {wants: front_end.batch(cleaned, wants) for wants in forms}
+    return {name: matcher.extract(batches[matcher.wants]) for name, matcher in matchers.items()}
 
 
 def by_subject(subjects: Sequence[int]) -> list[list[int]]:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from fusion.matchers.base import Matcher, by_subject, spread_sample
+from fusion.registry import empty_buffer
 
 MIN_SUBJECTS, MAX_SUBJECTS = 8, 100
 MAX_PROBES = 200
@@ -22,10 +23,10 @@ class CohortMatcher(Matcher):
     subjects alone, so a score does not depend on who else is enrolled or tested.
     """
 
-    def __init__(self, cohort: bool) -> None:
+    def __init__(self, cohort: bool = False) -> None:
         super().__init__()
         self.cohort = cohort
-        self.declare(buffers="cohort_probes cohort_templates")
+        self.cohort_probes, self.cohort_templates = empty_buffer(), empty_buffer()
 
     def summarise(self, features: Sequence[Tensor]) -> Tensor:
         """One row for each sample."""
@@ -38,10 +39,10 @@ class CohortMatcher(Matcher):
     def fit_cohort(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
         people = spread_sample(by_subject(subjects), MAX_SUBJECTS)
         if self.cohort and len(people) >= MIN_SUBJECTS:
-            templates = [self.enrol([features[i] for i in own[:ENROLMENTS]]) for own in people]
-            chosen = spread_sample([i for own in people for i in own], MAX_PROBES)
-            probes = torch.cat([self.summarise([features[i]]) for i in chosen])
-            self.learn(cohort_probes=probes, cohort_templates=_stacked(templates))
+            enrolments = ([features[i] for i in person[:ENROLMENTS]] for person in people)
+            self.cohort_templates = _stacked(list(map(self.enrol, enrolments))).detach()
+            chosen = spread_sample([i for person in people for i in person], MAX_PROBES)
+            self.cohort_probes = torch.cat([self.summarise([features[i]]) for i in chosen]).detach()
         return self
 
     def forward(self, probes: Sequence[Tensor], templates: Sequence[Tensor]) -> Tensor:
@@ -59,7 +60,6 @@ def _stacked(templates: Sequence[Tensor]) -> Tensor:
 
 def _standardised(scores: Tensor, cohort: Tensor, dim: int) -> Tensor:
     mean = cohort.nanmean(dim, keepdim=True)
-    variance = (cohort - mean).square().nansum(dim, keepdim=True) / (
-        (~cohort.isnan()).sum(dim, keepdim=True) - 1
-    )
+    count = (~cohort.isnan()).sum(dim, keepdim=True)
+    variance = (cohort - mean).square().nansum(dim, keepdim=True) / (count - 1)
     return (scores - mean) / (variance + 1e-8).sqrt()

@@ -12,9 +12,11 @@ from fusion.matchers.base import Matcher
 class EmbeddingMatcher(Matcher, name="embedding"):
     """The cosine between another system's vector and the mean of the enrolled unit vectors."""
 
-    def __init__(self, modality: str, size: int = 0) -> None:
+    size_: int = 0
+
+    def __init__(self, modality: str) -> None:
         super().__init__()
-        self.modality, self.size = modality, size
+        self.modality = modality
 
     def extract(self, samples: Sequence[Tensor]) -> list[Tensor]:
         """A vector of zeros or with NaN is a failure to acquire."""
@@ -22,14 +24,12 @@ class EmbeddingMatcher(Matcher, name="embedding"):
         return [normalize(v[None])[:kept] for v, kept in zip(samples, usable.tolist(), strict=True)]
 
     def check(self, features: Tensor) -> None:
-        if self.size and features.shape[1] != self.size:
-            raise InputError(
-                f"it has {features.shape[1]} values, but other {self.modality} embeddings have "
-                f"{self.size}"
-            )
+        if self.size_ and features.shape[1] != self.size_:
+            others = f"other {self.modality} embeddings have {self.size_}"
+            raise InputError(f"it has {features.shape[1]} values, but {others}")
 
     def fit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
-        self.size = features[0].shape[1]
+        self.size_ = features[0].shape[1]
         return self
 
     def enrol(self, features: Sequence[Tensor]) -> Tensor:

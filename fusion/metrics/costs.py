@@ -7,9 +7,9 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from fusion.errors import InputError
-from fusion.metrics.roc import Roc
-from fusion.registry import Part, require_positive
+from fusion.errors import InputError, require_positive
+from fusion.metrics.roc import Roc, far_threshold
+from fusion.registry import RegisteredModule
 from fusion.tensors import LOG2_E
 
 DEFAULT_PRIOR = 0.01
@@ -17,7 +17,7 @@ DEFAULT_PRIOR = 0.01
 A_DCF_WEIGHTS = (0.9405 * 1, 0.0095 * 10, 0.05 * 10)
 
 
-class OperatingPoint(Part, name="operating_point"):
+class OperatingPoint(RegisteredModule, name="operating_point"):
     """Where to decide: at a target `far`, at the least cost for a `prior`, or else at the EER."""
 
     def __init__(
@@ -60,7 +60,7 @@ class OperatingPoint(Part, name="operating_point"):
 
     def threshold(self, dev: Roc, calibrated: bool = True) -> float:
         if self.far is not None:
-            return dev.far_threshold(self.far)
+            return far_threshold(dev.impostor, self.far)
         if self.prior is None:
             return dev.eer_threshold()
         if calibrated:

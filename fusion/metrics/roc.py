@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fusion.errors import InputError
-from fusion.tensors import sorted_values
+from fusion.tensors import as_tensor, sorted_values
 
 
 def as_genuine(labels: Any, like: Tensor) -> Tensor:
@@ -19,6 +19,16 @@ def as_genuine(labels: Any, like: Tensor) -> Tensor:
         raise InputError(f"{len(like)} trials have labels of shape {tuple(genuine.shape)}")
     require_both_classes(count := int(genuine.count_nonzero()), len(genuine) - count)
     return genuine
+
+
+def training_data(x: Any, labels: Any) -> tuple[Tensor, Tensor]:
+    """Checked float64 scores (trials, inputs) and the mask of genuine trials."""
+    x = as_tensor(x).detach().double()
+    if x.dim() != 2:
+        raise InputError(f"scores must have shape (trials, inputs), not {tuple(x.shape)}")
+    if not x.isfinite().all():
+        raise InputError("training scores must be finite; FusionModel handles missing ones")
+    return x, as_genuine(labels, x)
 
 
 def require_both_classes(genuine: int, impostor: int) -> None:
@@ -116,14 +126,15 @@ class Roc:
         middle = (low + high) / 2
         return max(middle if math.isfinite(middle) else low, math.nextafter(low, math.inf))
 
-    def far_threshold(self, far: float) -> float:
-        """The lowest threshold at which a new impostor's chance is at most `far`.
 
-        A new impostor beats the k-th highest of n with probability k / (n + 1). Where even the
-        highest is too likely to be beaten, the threshold lies just above it.
-        """
-        rank = min(max(math.floor(far * (len(self.impostor) + 1)), 1), len(self.impostor))
-        return math.nextafter(self.impostor[-rank].item(), math.inf)
+def far_threshold(impostor: Tensor, far: float) -> float:
+    """The lowest threshold at which a new impostor's chance is at most `far`, from sorted scores.
+
+    A new impostor beats the k-th highest of n with probability k / (n + 1). Where even the highest
+    is too likely to be beaten, the threshold lies just above it.
+    """
+    rank = min(max(math.floor(far * (len(impostor) + 1)), 1), len(impostor))
+    return math.nextafter(impostor[-rank].item(), math.inf)
 
 
 def crossing(far: Tensor, frr: Tensor) -> Tensor:

@@ -3,28 +3,23 @@
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.special import ndtr, ndtri
 
-from fusion.metrics.roc import eer
-from fusion.model.checks import training_data
-from fusion.registry import Part, require_count
-from fusion.tensors import quantiles, sorted_values
+from fusion.errors import require_count
+from fusion.metrics.roc import eer, training_data
+from fusion.registry import RegisteredModule, empty_buffer, empty_parameter
+from fusion.tensors import quantiles, sorted_values, spread
 
 # The share of a plain z-score mixed into an equaliser, so that no stretch of it is flat.
 LEAK = 1e-3
 
 
-class Normalizer(Part):
+class Normalizer(RegisteredModule):
     """Maps scores (trials, inputs) column by column."""
 
     def fit(self, x: Tensor, labels: Any) -> Self:
         raise NotImplementedError
-
-
-def spread(x: Tensor) -> Tensor:
-    """The standard deviation of each column, or 1 for a constant one."""
-    return torch.where(x.amax(0) > x.amin(0), x.std(0, correction=0), 1.0)
 
 
 class ZScore(Normalizer, name="zscore"):
@@ -32,12 +27,13 @@ class ZScore(Normalizer, name="zscore"):
 
     def __init__(self) -> None:
         super().__init__()
-        self.declare(parameters="shift log_gain", buffers="mean std")
+        self.mean, self.std = empty_buffer(), empty_buffer()
+        self.shift, self.log_gain = empty_parameter(), empty_parameter()
 
     def fit(self, x: Tensor, labels: Any = None) -> Self:
-        x = x.double()
-        zeros = torch.zeros_like(x[0])
-        self.learn(mean=x.mean(0), std=spread(x), shift=zeros, log_gain=zeros)
+        x = x.detach().double()
+        self.mean, self.std = x.mean(0), spread(x)
+        self.shift, self.log_gain = (nn.Parameter(torch.zeros_like(x[0])) for _ in range(2))
         return self
 
     def forward(self, x: Tensor) -> Tensor:
@@ -54,7 +50,8 @@ class Equalizer(Normalizer):
         super().__init__()
         require_count("normalizer", least=4, knots=knots)
         self.knots = knots
-        self.declare(parameters="start log_rise", buffers="position")
+        self.position = empty_buffer()
+        self.start, self.log_rise = empty_parameter(), empty_parameter()
 
     def _deviates(self, ascending: Tensor) -> tuple[Tensor, Tensor]:
         """Distinct knots, dense in both tails, and the normal deviate of each one's mid-rank."""
@@ -74,12 +71,11 @@ class Equalizer(Normalizer):
             stride = torch.maximum(std, knots.abs().max() * 1e-9)
             beyond = stride * torch.arange(1, self.knots + 4 - len(knots), device=x.device)
             positions.append(torch.cat([knots[:1] - stride, knots, knots[-1] + beyond]))
-            values.append(
-                torch.cat([value[:1] - slope * stride, value, value[-1] + slope * beyond])
-            )
-        heights = torch.stack(values)
-        rise = heights.diff().clamp(min=1e-12)
-        self.learn(position=torch.stack(positions), start=heights[:, :1], log_rise=rise.log())
+            before, after = value[:1] - slope * stride, value[-1] + slope * beyond
+            values.append(torch.cat([before, value, after]))
+        self.position, heights = torch.stack(positions), torch.stack(values)
+        self.start = nn.Parameter(heights[:, :1].clone())
+        self.log_rise = nn.Parameter(heights.diff().clamp(min=1e-12).log())
 
     def forward(self, x: Tensor) -> Tensor:
         columns = x.T.to(self.position.dtype).contiguous()

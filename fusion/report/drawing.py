@@ -2,13 +2,13 @@
 
 from matplotlib.figure import Figure
 
+from fusion.model.tree import Tree
 from fusion.report.figures import INK, short
-from fusion.training.fusion_model import FusionModel
 
 
-def topology(model: FusionModel) -> Figure:
+def topology(tree: Tree) -> Figure:
     """Scores on the left, in the order that the steps read them, and each step to their right."""
-    steps = {step.name: step for step in model.steps}
+    steps = {step.name: step for step in tree.steps}
     places: dict[str, tuple[int, float]] = {}
 
     def place(name: str) -> tuple[int, float]:
@@ -19,11 +19,10 @@ def topology(model: FusionModel) -> Figure:
             places[name] = max(depths) + 1, (min(heights) + max(heights)) / 2
         return places[name]
 
-    deepest, rows = place(model.steps[-1].name)[0], len(model.inputs)
+    deepest, rows = place(tree.steps[-1].name)[0], len(tree.inputs)
     figure = Figure((6.4, max(2, min(0.33 * rows + 0.6, 12))))
-    axes = figure.add_axes(
-        (0.28, 0.02, 0.71, 0.96), xlim=(0, deepest + 0.5), ylim=(0.3 - rows, 0.7)
-    )
+    axes = figure.add_axes((0.28, 0.02, 0.71, 0.96))
+    axes.set(xlim=(0, deepest + 0.5), ylim=(0.3 - rows, 0.7))
     axes.set_axis_off()
     for name, (x, y) in places.items():
         if name not in steps:
@@ -31,12 +30,9 @@ def topology(model: FusionModel) -> Figure:
             continue
         step = steps[name]
         for start, height in (places[source] for source in step.inputs):
-            axes.plot(
-                [start, x - 0.6, x - 0.2, x], [height, height, y, y], color="#8899aa", linewidth=0.9
-            )
-        parts = [step.normalizer.registered_name, step.fuser.caption()][: len(step.inputs)]
+            axes.plot([start, x - 0.6, x - 0.2, x], [height, height, y, y], "#8899aa", lw=0.9)
+        lines = [short(name), step.normalizer.registered_name]
+        lines += [step.fuser.caption()] if len(step.inputs) > 1 else []
         box = {"boxstyle": "round,pad=0.4", "facecolor": "#e8f1f8", "edgecolor": INK}
-        axes.text(
-            x, y, "\n".join([short(name), *parts]), ha="center", va="center", fontsize=8, bbox=box
-        )
+        axes.text(x, y, "\n".join(lines), ha="center", va="center", fontsize=8, bbox=box)
     return figure

@@ -73,10 +73,8 @@ def det(summary: Summary, order: Sequence[str]) -> Figure:
         points = ndtri(torch.stack(summary.curves[name]).clamp(1e-6, 1 - 1e-6))
         curves[name] = tuple(points.cpu().numpy())
     _lines(axes, curves, order[:1])
-    ticks, labels = (
-        ndtri(torch.tensor(DET_TICKS, device="cpu") / 100).numpy(),
-        [f"{t:g}" for t in DET_TICKS],
-    )
+    ticks = ndtri(torch.tensor(DET_TICKS, device="cpu") / 100).numpy()
+    labels = [f"{tick:g}" for tick in DET_TICKS]
     axes.set_xticks(ticks, labels)
     axes.set_yticks(ticks, labels)
     axes.plot([-4, 1], [-4, 1], color="#999999", linewidth=0.6, linestyle=":")
@@ -93,51 +91,41 @@ def cmc(summary: Summary, order: Sequence[str]) -> Figure:
     return figure
 
 
-def histograms(panels: Mapping[str, Mapping[str, Tensor]], genuine: Tensor) -> Figure:
-    """One column of panels for each title, and a row for each score. A column shares its axis
-    unless it is the first, whose scores each have a scale of their own."""
-    names = list(next(iter(panels.values())))
-    height = 0.62 * len(names) + 0.9
+def histograms(
+    panels: Mapping[str, Mapping[str, Tensor]], names: Sequence[str], genuine: Tensor
+) -> Figure:
+    """A panel for each title, with a row for each name. In the first, each row has its scale."""
+    height, width = 0.62 * len(names) + 0.9, 0.82 / len(panels)
     figure = Figure((10.4, height))
-    width = 0.82 / len(panels)
     for place, (title, columns) in enumerate(panels.items()):
-        axes = figure.add_axes(
-            (0.17 + place * width, 0.35 / height, width - 0.03, 1 - 0.8 / height)
-        )
-        finite = {name: own[own.isfinite()] for name, own in columns.items()}
-        spans = {
-            n: own.quantile(own.new_tensor([0.001, 0.999])).tolist() if len(own) else [0, 1]
-            for n, own in finite.items()
-        }
-        common = min(span[0] for span in spans.values()), max(span[1] for span in spans.values())
-        for row, name in enumerate(names):
-            low, high = common if place else spans[name]
-            edges = np.linspace(low, high if high > low else low + max(1, abs(low)), 81)
-            for side, colour in ((~genuine, IMPOSTOR_COLOUR), (genuine, GENUINE_COLOUR)):
-                counts = np.histogram(columns[name][side].cpu().numpy(), edges)[0]
-                heights = 0.72 * counts / max(counts.max(), 1) - row
-                at = edges if place else np.linspace(0, 1, len(edges))
-                axes.fill(
-                    np.repeat(at, 2),
-                    np.r_[-row, np.repeat(heights, 2), -row],
-                    color=colour,
-                    alpha=0.55,
-                    linewidth=0,
-                )
-            for x, value, side_of in () if place else ((0, low, "left"), (1, high, "right")):
-                axes.text(x, -row - 0.03, f"{value:.3g}", ha=side_of, va="top", fontsize=7)
-        axes.set(title=title, ylim=(0.7 - len(names), 0.8))
-        axes.set_yticks(
-            [] if place else 0.3 - np.arange(len(names)), [] if place else list(map(short, names))
-        )
+        left = 0.17 + place * width
+        axes = figure.add_axes((left, 0.35 / height, width - 0.03, 1 - 0.8 / height))
+        axes.set(title=title, ylim=(0.7 - len(names), 0.8), yticks=[])
         axes.spines["left"].set_visible(False)
         axes.tick_params(left=False)
-        if not place:
-            axes.set_xticks([])
-            axes.spines["bottom"].set_visible(False)
+        spans = np.array([_span(columns[name]) for name in names])
+        for row, name in enumerate(names):
+            low, high = (spans.min(), spans.max()) if place else spans[row]
+            edges = np.linspace(low, high if high > low else low + max(1, abs(low)), 81)
+            at = np.repeat(edges if place else np.linspace(0, 1, len(edges)), 2)
+            for side, colour in ((~genuine, IMPOSTOR_COLOUR), (genuine, GENUINE_COLOUR)):
+                counts = np.histogram(columns[name][side].cpu().numpy(), edges)[0]
+                outline = np.pad(np.repeat(0.72 * counts / max(counts.max(), 1), 2), 1)
+                axes.fill(at, outline - row, color=colour, alpha=0.55, linewidth=0)
+            for x, value, side_of in () if place else ((0, low, "left"), (1, high, "right")):
+                axes.text(x, -row - 0.03, f"{value:.3g}", ha=side_of, va="top", fontsize=7)
+    first = figure.axes[0]
+    first.set_yticks(0.3 - np.arange(len(names)), map(short, names))
+    first.set_xticks([])
+    first.spines["bottom"].set_visible(False)
     figure.text(0.01, 1 - 0.2 / height, "impostor", color=IMPOSTOR_COLOUR)
     figure.text(0.08, 1 - 0.2 / height, "genuine", color=GENUINE_COLOUR)
     return figure
+
+
+def _span(scores: Tensor) -> np.ndarray:
+    finite = scores[scores.isfinite()].cpu().numpy()
+    return np.quantile(finite, [0.001, 0.999]) if len(finite) else np.array([0, 1])
 
 
 def calibration(ratios: Mapping[str, Tensor], genuine: Tensor) -> Figure:

@@ -46,35 +46,29 @@ class Leaderboard:
         self.varied = [key for key in keys if len({e.settings.get(key) for e in entries}) > 1]
 
     def as_good_as_best(self, entry: Entry) -> bool:
-        own, best = (e.replicates[self.measure] for e in (entry, self.ranked[0]))
-        shared = min(len(own), len(best))
-        return round(interval(own[:shared] - best[:shared], -torch.inf)[0], DIGITS) <= 0
+        its, best = (e.replicates[self.measure] for e in (entry, self.ranked[0]))
+        shared = min(len(its), len(best))
+        return round(interval(its[:shared] - best[:shared], -torch.inf)[0], DIGITS) <= 0
 
     def frame(self) -> pl.DataFrame:
-        entries = self.ranked + self.failed
-        rows = [
-            {
-                "rank": None if entry.cause else rank,
-                "job": entry.job,
-                **{key: entry.settings.get(key) for key in self.varied},
-                "dev_eer": entry.measures.get("eer"),
-                **dict(
-                    zip(
-                        ("dev_eer_low", "dev_eer_high"),
-                        entry.measures.get("eer_interval", [None] * 2),
-                        strict=True,
-                    )
-                ),
-                "dev_cllr": entry.measures.get("cllr"),
-                "as_good_as_best": None if entry.cause else int(self.as_good_as_best(entry)),
-                "failure": entry.cause or None,
-            }
-            for rank, entry in enumerate(entries, 1)
-        ]
-        frame = pl.DataFrame(rows, infer_schema_length=None).with_columns(
-            pl.col(pl.Float64).round(DIGITS)
-        )
+        rows = [self._row(entry, rank) for rank, entry in enumerate(self.ranked + self.failed, 1)]
+        frame = pl.DataFrame(rows, infer_schema_length=None)
+        frame = frame.with_columns(pl.col(pl.Float64).round(DIGITS))
         return frame.with_columns(_numeric(frame[key]) for key in self.varied)
+
+    def _row(self, entry: Entry, rank: int) -> dict[str, object]:
+        low, high = entry.measures.get("eer_interval", (None, None))
+        return {
+            "rank": None if entry.cause else rank,
+            "job": entry.job,
+            **{key: entry.settings.get(key) for key in self.varied},
+            "dev_eer": entry.measures.get("eer"),
+            "dev_eer_low": low,
+            "dev_eer_high": high,
+            "dev_cllr": entry.measures.get("cllr"),
+            "as_good_as_best": None if entry.cause else int(self.as_good_as_best(entry)),
+            "failure": entry.cause or None,
+        }
 
     def text(self) -> str:
         rows = [
@@ -87,17 +81,13 @@ class Leaderboard:
             ]
             for entry in self.ranked[:SHOWN_ROWS]
         ]
-        note = (
-            f"Ranked by out-of-fold dev {self.measure}. *: not significantly worse than the best."
-        )
+        note = f"Ranked by out-of-fold dev {self.measure}. *: not significantly worse than the top."
         grid = Grid("", ["Job", *self.varied, "dev EER %", "dev Cllr", ""], rows, note)
         failures = [f"Failed: {self._described(e)}: {e.cause}\n" for e in self.failed]
         return "".join([grid.text() if rows else "", *failures])
 
     def _described(self, entry: Entry) -> str:
-        return " ".join(
-            f"{key}={value}" for key, value in entry.settings.items() if key in self.varied
-        )
+        return " ".join(f"{key}={v}" for key, v in entry.settings.items() if key in self.varied)
 
     def write(self, folder: Path) -> None:
         from fusion.report.figures import styled, sweep_panels

@@ -11,16 +11,14 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from fusion.datasets.sample import EVAL
+from fusion.evaluation.breakdown import labelled_sample
 from fusion.evaluation.results import Results
-from fusion.model.topology import FUSED, inputs_of
+from fusion.model.tree import FUSED, Tree
 from fusion.report import figures
 from fusion.report.drawing import topology
 from fusion.report.summary import details, headline, remarks
-from fusion.tensors import sample_per_class
-from fusion.training.fusion_model import FusionModel
+from fusion.splits import EVAL
 
-MAX_TRIALS = 50_000  # Of each class.
 MAX_HISTOGRAMS = 16
 CAPTIONS = {
     "topology": "The fusion tree. Each step normalises its inputs and then fuses them.",
@@ -55,40 +53,31 @@ def write_report(folder: Path, results: Results) -> None:
 def _figures(results: Results) -> Iterator[tuple[str, Figure]]:
     outcome, model = results.outcomes[EVAL], results.model
     if model:
-        yield "topology", topology(model)
+        yield "topology", topology(model.network_.tree)
     if not (summary := outcome.summary) or not (measures := summary.measures):
         return
     order = sorted(measures, key=lambda name: (name not in results.headline, measures[name]["eer"]))
     yield "det", figures.det(summary, order)
-    labelled = outcome.trials.labelled.nonzero()[:, 0]
-    rows = labelled[sample_per_class(outcome.trials.genuine[labelled], MAX_TRIALS, 0)]
+    rows = labelled_sample(outcome.trials)
     genuine, scores = outcome.trials.genuine[rows], {n: s[rows] for n, s in outcome.systems.items()}
-    yield (
-        "calibration",
-        figures.calibration({n: scores[n] for n in order[:8] if n in results.headline}, genuine),
-    )
+    ratios = {name: scores[name] for name in order[:8] if name in results.headline}
+    yield "calibration", figures.calibration(ratios, genuine)
     if without := measures.get(FUSED, {}).get("eer_without"):
         yield "contributions", figures.contributions(without, measures[FUSED]["eer"])
     if "cmc" in measures[order[0]]:
         yield "cmc", figures.cmc(summary, order)
-    normalised = _normalised(model, scores) if model else {}
-    shown = [name for name in order if name in normalised or not model][:MAX_HISTOGRAMS]
-    panels = (
-        {"Before normalisation": scores, "After normalisation": normalised}
-        if model
-        else {"Scores": scores}
-    )
-    if shown:
-        yield (
-            "histograms",
-            figures.histograms(
-                {t: {n: own[n] for n in shown} for t, own in panels.items()}, genuine
-            ),
-        )
+    panels = {"Scores": scores}
+    if model:
+        normalised = _normalised(model.network_.tree, scores)
+        panels = {"Before normalisation": scores, "After normalisation": normalised}
+        order = [name for name in order if name in normalised]
+    if order:
+        yield "histograms", figures.histograms(panels, order[:MAX_HISTOGRAMS], genuine)
 
 
 @torch.no_grad()
-def _normalised(model: FusionModel, scores: dict[str, Tensor]) -> dict[str, Tensor]:
-    columns = [step.normalizer(inputs_of(step, scores)).unbind(1) for step in model.steps]
-    pairs = zip(model.steps, columns, strict=True)
-    return {n: c for step, own in pairs for n, c in zip(step.inputs, own, strict=True)}
+def _normalised(tree: Tree, scores: dict[str, Tensor]) -> dict[str, Tensor]:
+    columns: dict[str, Tensor] = {}
+    for step in tree.steps:
+        columns.update(zip(step.inputs, step.normalizer(step.gather(scores)).T, strict=True))
+    return columns

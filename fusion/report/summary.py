@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from fusion.datasets.sample import DEV, EVAL
 from fusion.evaluation.results import Results
 from fusion.metrics.summary import FIXED_FARS, MIN_FALSE_ACCEPTS, Measures
-from fusion.model.topology import FUSED
+from fusion.model.tree import FUSED
 from fusion.report.grid import NONE, Grid, number, percent
+from fusion.splits import DEV, EVAL
 
 TOO_FEW = "too few"
 
@@ -16,42 +16,36 @@ def _of(results: Results, split: str = EVAL) -> dict[str, Measures]:
     return summary.measures if summary else {}
 
 
-def _rate(measures: Measures, key: str) -> str:
+def rate(measures: Measures, key: str) -> str:
     return percent(measures.get(key), measures.get(f"{key}_interval"))
 
 
 def headline(results: Results) -> Grid:
     splits = {split: _of(results, split) for split in results.summaries()}
     names = dict.fromkeys(name for measures in splits.values() for name in measures)
-    rows = [[name, *(_rate(own.get(name, {}), "eer") for own in splits.values())] for name in names]
-    units = [own.unit for own in results.summaries().values() if own.replicates]
+    rows = [[name, *(rate(m.get(name, {}), "eer") for m in splits.values())] for name in names]
+    units = [found.unit for found in results.summaries().values() if found.replicates]
     note = f"In brackets: 95% intervals from a bootstrap over {units[-1]}." if units else ""
     return Grid("Equal error rates", ["System", *(f"{s} EER %" for s in splits)], rows, note)
 
 
 def decisions(results: Results) -> Grid:
+    rates, counts = ("far", "frr", "hter"), ("false_accepts", "false_rejects")
     rows = [
-        [
-            name,
-            *(_rate(own, key) for key in ("far", "frr", "hter")),
-            f"{own['false_accepts']:,}",
-            f"{own['false_rejects']:,}",
-        ]
-        for name, own in _of(results).items()
-        if "far" in own
+        [name, *(rate(found, key) for key in rates), *(f"{found[key]:,}" for key in counts)]
+        for name, found in _of(results).items()
+        if "far" in found
     ]
     header = ["System", "FAR %", "FRR %", "HTER %", "False accepts", "False rejects"]
-    note = (
-        f"The threshold was set for {results.operating_point}. A trial with no score is rejected."
-    )
+    note = f"The threshold is for {results.operating_point}. A trial with no score is rejected."
     return Grid("Decisions on eval", header, rows, note)
 
 
 def _at_fixed_fars(results: Results) -> Grid:
     keys = [f"frr_at_far_{far}" for far in FIXED_FARS]
     rows = [
-        [name, *(TOO_FEW if own[key] is None else _rate(own, key) for key in keys)]
-        for name, own in _of(results).items()
+        [name, *(TOO_FEW if found[key] is None else rate(found, key) for key in keys)]
+        for name, found in _of(results).items()
     ]
     note = f"'{TOO_FEW}': the impostor trials allow fewer than {MIN_FALSE_ACCEPTS} false accepts."
     header = ["System", *(f"FRR % at FAR {100 * far:g}%" for far in FIXED_FARS)]
@@ -75,32 +69,26 @@ def _further(results: Results) -> Grid:
         "failure_to_acquire": "No score %",
     }
     measures = _of(results)
-    keys = [key for key in plain | rates if any(key in own for own in measures.values())]
+    keys = [key for key in plain | rates if any(key in found for found in measures.values())]
     rows = [
-        [name, *((percent if key in rates else number)(own.get(key)) for key in keys)]
-        for name, own in measures.items()
+        [name, *((percent if key in rates else number)(found.get(key)) for key in keys)]
+        for name, found in measures.items()
     ]
     note = "Cllr and DCF read a score as a log-likelihood ratio; the minima hold for any score."
-    return Grid(
-        "Further measures on eval", ["System", *((plain | rates)[k] for k in keys)], rows, note
-    )
+    header = ["System", *((plain | rates)[key] for key in keys)]
+    return Grid("Further measures on eval", header, rows, note)
 
 
-def verdict(difference: Measures, higher: str, lower: str) -> str:
+def verdict(difference: Measures) -> str:
     low, high = difference["interval"]
-    return higher if low > 0 else lower if high < 0 else "not significant"
+    return "worse" if low > 0 else "better" if high < 0 else "not significant"
 
 
 def differences(results: Results) -> Grid:
-    found = {name: own["eer_versus"] for name, own in _of(results).items() if "eer_versus" in own}
+    found = {name: m["eer_versus"] for name, m in _of(results).items() if "eer_versus" in m}
     rows = [
-        [
-            name,
-            own["system"],
-            percent(own["difference"], own["interval"]),
-            verdict(own, "worse", "better"),
-        ]
-        for name, own in found.items()
+        [name, versus["system"], percent(versus["difference"], versus["interval"]), verdict(versus)]
+        for name, versus in found.items()
     ]
     header = ["System", "Against", "EER difference, points", "Verdict"]
     return Grid("Paired comparisons on eval", header, rows, "Both systems are resampled together.")
@@ -109,16 +97,15 @@ def differences(results: Results) -> Grid:
 def patterns(results: Results) -> Grid:
     rows = [
         [
-            ", ".join(own["missing"]) or "nothing",
-            f"{own['trials']:,}",
-            *(percent(own[key]) for key in ("eer", "far", "frr")),
-            number(own["cllr"]),
+            ", ".join(found["missing"]) or "nothing",
+            f"{found['trials']:,}",
+            *(percent(found[key]) for key in ("eer", "far", "frr")),
+            number(found["cllr"]),
         ]
-        for own in _of(results).get(FUSED, {}).get("patterns", [])
+        for found in _of(results).get(FUSED, {}).get("patterns", [])
     ]
-    return Grid(
-        "By missing scores, on eval", ["Missing", "Trials", "EER %", "FAR %", "FRR %", "Cllr"], rows
-    )
+    header = ["Missing", "Trials", "EER %", "FAR %", "FRR %", "Cllr"]
+    return Grid("By missing scores, on eval", header, rows)
 
 
 def _stolen(results: Results) -> Grid:
@@ -131,8 +118,8 @@ def _stolen(results: Results) -> Grid:
 def accounting(results: Results) -> Grid:
     counts = [outcome.accounting for outcome in results.outcomes.values()]
     rows = [
-        [kind, *(f"{own[kind]:,}" if kind in own else NONE for own in counts)]
-        for kind in dict.fromkeys(kind for own in counts for kind, count in own.items() if count)
+        [kind, *(f"{found[kind]:,}" if kind in found else NONE for found in counts)]
+        for kind in dict.fromkeys(kind for split in counts for kind, n in split.items() if n)
     ]
     return Grid("Accounting of trials", ["Trials", *results.outcomes], rows)
 
@@ -149,10 +136,8 @@ def remarks(results: Results) -> list[str]:
 def _cautions(results: Results) -> Iterator[str]:
     if not _of(results):
         yield "Eval is not measured, since that needs scored trials labelled genuine and impostor."
-    far, impostors = (
-        results.operating_point.far,
-        _of(results, DEV).get(FUSED, {}).get("impostor_trials"),
-    )
+    far = results.operating_point.far
+    impostors = _of(results, DEV).get(FUSED, {}).get("impostor_trials")
     if far and impostors and far * impostors < MIN_FALSE_ACCEPTS:
         yield (
             f"{impostors:,} dev impostor trials are too few to support a FAR of {100 * far:g}%; "
@@ -166,10 +151,10 @@ def terminal_text(results: Results) -> str:
         grids.append(differences(results))
     lines = [*remarks(results), "", *(grid.text() for grid in grids if grid.rows)]
     for name in results.headline:
-        if "far" in (own := _of(results).get(name, {})):
+        if "far" in (found := _of(results).get(name, {})):
             lines.append(
-                f"{name} on eval, at {results.operating_point}: FAR {percent(own['far'])}%, "
-                f"FRR {percent(own['frr'])}%, Cllr {number(own['cllr'])} "
-                f"(minimum {number(own['min_cllr'])})"
+                f"{name} on eval, at {results.operating_point}: FAR {percent(found['far'])}%, "
+                f"FRR {percent(found['frr'])}%, Cllr {number(found['cllr'])} "
+                f"(minimum {number(found['min_cllr'])})"
             )
     return "\n".join(lines)

@@ -1,29 +1,38 @@
-"""From a fused score to a log-likelihood ratio."""
+"""The increasing straight line that best turns a score into a log-likelihood ratio."""
 
 import torch
 from torch import Tensor
 
-from fusion.model.normalizers import spread
 from fusion.solvers.newton import LOGISTIC, minimise, signed_rows
-from fusion.tensors import sample_per_class
+from fusion.tensors import sample_per_class, spread
 
-MAX_TRIALS = 40_000
+MAX_TRIALS = 40_000  # Of each class.
+CLASS_COST = 1e6  # So large that the solver's penalty on the weights only breaks ties.
+MIN_SLOPE = 1e-6  # A useless score still keeps its order.
 
 
-def calibrate(scores: Tensor, genuine: Tensor) -> Tensor:
-    """(offset, slope) of the increasing straight line with the least Cllr.
-
-    Each class counts half, so the line carries no prior. As in Platt's method, each class is
-    doubted by one trial's worth, which keeps the slope finite when the classes do not overlap.
-    """
+def fit_line(scores: Tensor, genuine: Tensor) -> Tensor:
+    """(offset, slope) with the least Cllr."""
     rows = sample_per_class(genuine, MAX_TRIALS, 0)
     scores, genuine = scores[rows].detach().double(), genuine[rows]
+    larger_class = int(torch.bincount(genuine.long()).max())
+    return fit_lines(scores, genuine, torch.ones_like(scores)[:, None], larger_class)[0]
+
+
+def fit_lines(scores: Tensor, genuine: Tensor, conditions: Tensor, distinct: int) -> Tensor:
+    """An (offset, slope) for each column of `conditions`, the first of which is all ones.
+
+    A trial's line is conditions @ lines. Each class counts half, so it carries no prior. As in
+    Platt's method, each class is doubted by the worth of one in `distinct` trials, which keeps the
+    slopes finite when the classes do not overlap.
+    """
     centre, scale = scores.mean(), spread(scores)
-    count = torch.where(genuine, genuine.sum(), (~genuine).sum()).double()
-    signed = signed_rows((scores[:, None] - centre) / scale, genuine)
-    means = torch.stack([signed[genuine].mean(0), signed[~genuine].mean(0)])
-    doubt = 1 / (torch.stack([genuine.sum(), (~genuine).sum()]).max().double() + 2)
-    cost = 1e6 * torch.cat([1 / count, doubt.expand(2)])
-    offset, slope = minimise(torch.cat([signed, -means]), cost, LOGISTIC, means.new_zeros(2), True)
-    slope = slope.clamp(min=1e-6) / scale
-    return torch.stack([offset - slope * centre, slope])
+    standard = (scores[:, None] - centre) / scale
+    rows = signed_rows(torch.cat([conditions[:, 1:], conditions * standard], 1), genuine)
+    doubts = -torch.stack([rows[genuine].mean(0), rows[~genuine].mean(0)])
+    share = 1 / torch.where(genuine, genuine.sum(), (~genuine).sum()).double()
+    cost = CLASS_COST * torch.cat([share, share.new_full((2,), 1 / (distinct + 2))])
+    w = minimise(torch.cat([rows, doubts]), cost, LOGISTIC, non_negative=conditions.shape[1])
+    offsets, slopes = w.chunk(2)
+    slopes = slopes.clamp(min=MIN_SLOPE) / scale
+    return torch.stack([offsets - slopes * centre, slopes], 1)

@@ -1,5 +1,6 @@
 """Newton's method for a linear classifier, shared by the SVM, logistic fusion and calibration."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,8 +8,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, softplus
 
-MAX_STEPS = 60
-STEP_HALVINGS = 14
+from fusion.errors import InputError
+
+MAX_STEPS = 60  # A well-posed fit needs about ten.
+STEP_HALVINGS = 14  # The line search looks down to this many halvings of Newton's step.
+BIAS_DAMPING = 1e-3  # Of the mean cost: the bias has no penalty, and maybe no curved row either.
+#: Shares of its diagonal added in turn to a matrix that rounding may have made indefinite.
+JITTERS = (1e-12, 1e-9, 1e-6)
+SHARPENING, NARROWEST_CORNER = 3, 1e-3  # Sharpening faster leaves too few rows in the corner.
+AT_BOUND = 1e-9  # Rounding leaves a weight that has reached zero this close to it.
 
 
 class Loss(NamedTuple):
@@ -54,25 +62,32 @@ def minimise(
     rows: Tensor,
     cost: Tensor,
     loss: Loss,
-    start: Tensor,
-    non_negative: bool = False,
+    start: Tensor | None = None,
+    non_negative: int = 0,
     tolerance: float = 1e-8,
 ) -> Tensor:
-    """The w = (bias, weights) that minimises ½|weights|² + Σ cost · loss(rows @ w)."""
-    w, margin = start, rows @ start
-    ridge = pad(torch.ones_like(w[1:]), (1, 0))
+    """The w = (bias, weights) that minimises ½|weights|² + Σ cost · loss(rows @ w).
+
+    The last `non_negative` weights stay at zero or above. The fit ends when a step promises less
+    than the fraction `tolerance` of the objective.
+    """
+    w = torch.zeros_like(rows[0]) if start is None else start
+    margin, ridge = rows @ w, pad(torch.ones_like(w[1:]), (1, 0))
+    lowest = pad(w.new_zeros(non_negative), (len(w) - non_negative, 0), value=-torch.inf)
     for _ in range(MAX_STEPS):
         gradient = ridge * w - (cost * loss.pull(margin)) @ rows
         curvature = cost * loss.curvature(margin)
         curved = curvature.nonzero()[:, 0]
         scaled = rows.index_select(0, curved).mul_(curvature[curved, None].sqrt())
         hessian = scaled.T @ scaled
-        # Damping keeps the step finite when no row is curved or the features are enormous.
-        hessian.diagonal().mul_(1 + 1e-12).add_(ridge)
-        hessian[0, 0] += cost.mean() * 1e-3
-        step = _bounded_step(hessian, gradient, w) if non_negative else _solve(hessian, -gradient)
+        hessian.diagonal().add_(ridge)
+        hessian[0, 0] += BIAS_DAMPING * cost.mean()
+        if non_negative:
+            step = _bounded_step(hessian, gradient, lowest - w)
+        else:
+            step = solve_definite(hessian, -gradient[:, None])[:, 0]
         objective = (ridge * w) @ w / 2 + cost @ loss.value(margin)
-        if not -(gradient @ step) > tolerance * objective:
+        if not exceeds(-(gradient @ step), tolerance * objective):
             break
         change = rows @ step
         size = line_search(loss, cost, margin, change, (ridge * w) @ step, (ridge * step) @ step)
@@ -80,14 +95,21 @@ def minimise(
     return w
 
 
+def exceeds(value: Tensor, limit: Tensor | float) -> bool:
+    """value > limit, for tests of convergence, which an overflow or a NaN must never pass."""
+    if not math.isfinite(excess := float(value - limit)):
+        raise InputError("the fit overflowed; normalise the scores, or lower C, gamma or degree")
+    return excess > 0
+
+
 def solve_definite(matrix: Tensor, columns: Tensor) -> Tensor:
-    factor = torch.linalg.cholesky_ex(matrix).L
-    half = torch.linalg.solve_triangular(factor, columns, upper=False)
-    return torch.linalg.solve_triangular(factor.T, half, upper=True)
-
-
-def _solve(matrix: Tensor, vector: Tensor) -> Tensor:
-    return solve_definite(matrix, vector[:, None])[:, 0]
+    for jitter in JITTERS:
+        matrix.diagonal().mul_(1 + jitter)
+        factor, failed = torch.linalg.cholesky_ex(matrix)
+        if not failed:
+            half = torch.linalg.solve_triangular(factor, columns, upper=False)
+            return torch.linalg.solve_triangular(factor.T, half, upper=True)
+    raise InputError("the fit is singular; normalise the scores, or lower C, gamma or degree")
 
 
 def line_search(
@@ -105,46 +127,43 @@ def line_search(
     return torch.lerp(sizes[after - 1], sizes[after], share.nan_to_num().clamp(0, 1))
 
 
-def _bounded_step(hessian: Tensor, gradient: Tensor, w: Tensor) -> Tensor:
-    """The Newton step that keeps the weights non-negative.
+def _bounded_step(hessian: Tensor, gradient: Tensor, lowest: Tensor) -> Tensor:
+    """The Newton step that is nowhere below `lowest`.
 
-    Weights at zero that the gradient pushes down stay there. The rest move towards the free
-    optimum, along a path that bends at zero; those that reach it are pinned, and the optimum of
-    the others is found again.
+    Weights at their bound that the gradient pushes down stay there. The rest move towards the free
+    optimum, along a path that bends at the bounds; those that reach theirs are pinned, and the
+    optimum of the others is found again.
     """
-    lowest = pad(-w[1:], (1, 0), value=-torch.inf)
-    pinned, step = (lowest >= -1e-10) & (gradient >= 0), torch.zeros_like(w)
-    halvings = 0.5 ** torch.arange(STEP_HALVINGS, device=w.device, dtype=w.dtype)
+    pinned, step = (lowest >= -AT_BOUND) & (gradient >= 0), torch.zeros_like(gradient)
+    halvings = 0.5 ** torch.arange(STEP_HALVINGS, device=step.device, dtype=step.dtype)
     while True:
         free = (~pinned).nonzero()[:, 0]
-        slope, curvature = (
-            (gradient + hessian @ step)[free],
-            hessian.index_select(0, free).index_select(1, free),
-        )
-        move = torch.zeros_like(w).index_copy_(0, free, _solve(curvature, -slope))
+        slope = (gradient + hessian @ step)[free, None]
+        curvature = hessian.index_select(0, free).index_select(1, free)
+        move = torch.zeros_like(step).index_copy_(0, free, solve_definite(curvature, -slope)[:, 0])
         room = torch.where(move < 0, (step - lowest).relu() / -move, torch.inf)
-        if not (nearest := room.min()) < 1:
+        if (nearest := room.min()) >= 1:
             return step + move
         sizes = halvings.maximum(nearest)
         steps = torch.addr(step, sizes, move).maximum(lowest)
         best = (steps * torch.addmm(gradient, steps, hessian, alpha=0.5)).sum(1).argmin()
-        step, pinned = steps[best], pinned | (room <= sizes[best] + 1e-9)
+        step, pinned = steps[best], pinned | ~(room > sizes[best] + AT_BOUND)
 
 
 def minimise_hinge(
-    rows: Tensor, cost: Tensor, start: Tensor, width: float, gap: float, non_negative: bool
+    rows: Tensor, cost: Tensor, w: Tensor, width: float, gap: float, non_negative: bool
 ) -> tuple[Tensor, Tensor]:
-    """The SVM's (bias, weights) and its dual variables.
+    """The SVM's (bias, weights) and its dual variables, starting from `w`.
 
     The hinge's corner is sharpened from `width` until rounding it costs less than the fraction
-    `gap` of the objective.
+    `gap` of the objective. Newton's method may use a quarter of that allowance.
     """
-    w = start
     while True:
         loss = smooth_hinge(width)
-        w = minimise(rows, cost, loss, w, non_negative, tolerance=gap / 4)
-        margin = rows @ w
-        dual, hinge = cost * loss.pull(margin), cost @ (1 - margin).relu()
-        if width < 1e-3 or not hinge - dual @ (1 - margin) > gap * (w[1:] @ w[1:] / 2 + hinge):
+        w = minimise(rows, cost, loss, w, non_negative * (len(w) - 1), tolerance=gap / 4)
+        shortfall = 1 - rows @ w
+        dual, hinge = cost * loss.pull(1 - shortfall), cost @ shortfall.relu()
+        allowed = gap * (w[1:] @ w[1:] / 2 + hinge)
+        if not exceeds(hinge - dual @ shortfall, allowed) or width < NARROWEST_CORNER:
             return w, dual
-        width /= 3
+        width /= SHARPENING

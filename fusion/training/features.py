@@ -9,32 +9,24 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from fusion.datasets.sample import VOICE, Sample
-from fusion.errors import blaming
-from fusion.frontends.speech import Speech
-from fusion.io.cache import Cache, code_version
+from fusion.datasets.sample import Sample
+from fusion.errors import InputError, blaming
+from fusion.frontends.base import FrontEnd
+from fusion.io.cache import Cache, package_code, plugin_code
 from fusion.io.checkpoints import digest
-from fusion.matchers.base import Matcher
+from fusion.matchers.base import Matcher, extract
 from fusion.tensors import block_rows
 
-Decoded = tuple[Tensor, Tensor | None]
 #: The features of a sample under one matcher.
 Features = Callable[[Sample], Tensor]
 MAX_WORKERS = 16
+MAX_VALUES = 2**27  # Decoded at one time, by all the workers together.
+FEATURE_CODE = ("io/media", "frontends", "matchers")
 
 
-def progress(items: Iterable[Any] | None, title: str, total: int | None = None) -> tqdm:
+def progress(items: Iterable[Any], title: str, total: int | None = None) -> tqdm:
     """A bar that appears on a terminal once the work has lasted a second."""
     return tqdm(items, title, total, leave=False, delay=1, disable=None)
-
-
-@torch.no_grad()
-def extract(matchers: Mapping[str, Matcher], decoded: Sequence[Decoded]) -> dict[str, list[Tensor]]:
-    """Each matcher's features of a batch of one modality."""
-    signals, words = zip(*decoded, strict=True)
-    spoken = next(iter(matchers.values())).modality == VOICE
-    batch = Speech(signals, words) if spoken else signals
-    return {name: matcher.extract(batch) for name, matcher in matchers.items()}
 
 
 @contextmanager
@@ -51,69 +43,70 @@ def _threads(count: int) -> Iterator[ThreadPoolExecutor]:
 
 
 class FeatureStore:
-    def __init__(self, matchers: Mapping[str, Matcher], cache: Cache, device: torch.device) -> None:
-        self.matchers, self.cache, self.device = matchers, cache, device
-        self._recipes = {
-            name: digest(
-                code_version(matcher),
-                type(matcher).extract.__qualname__,
-                [getattr(matcher, setting) for setting in matcher.feature_settings],
-            )
-            for name, matcher in matchers.items()
-        }
+    """Features are keyed on the sample, its front end, and the matcher's encoder as it is now."""
 
-    def _key(self, name: str, sample: Sample) -> str:
-        return digest(self._recipes[name], sample.version)
+    def __init__(
+        self,
+        front_ends: Mapping[str, FrontEnd],
+        matchers: Mapping[str, Matcher],
+        cache: Cache,
+        device: torch.device,
+    ) -> None:
+        self.front_ends, self.matchers = front_ends, matchers
+        self.cache, self.device = cache, device
 
-    def _lacking(self, sample: Sample) -> tuple[str, ...]:
-        return tuple(
-            name
-            for name, matcher in self.matchers.items()
-            if matcher.modality == sample.modality
-            and not self.cache.path("features", self._key(name, sample)).exists()
-        )
+    def recipe(self, name: str) -> str:
+        matcher = self.matchers[name]
+        code = package_code(*FEATURE_CODE), plugin_code(matcher), matcher.extract.__qualname__
+        return digest(code, self.front_ends[matcher.modality], matcher.encoder_state())
 
     def prepare(self, samples: Iterable[Sample]) -> None:
         """Extract what the cache lacks, after checking every file that this will read."""
         distinct = {sample.version: sample for sample in samples}
+        recipes = {name: self.recipe(name) for name in self.matchers}
         workers = min(torch.get_num_threads(), MAX_WORKERS)
-        budget = min(4 * block_rows(1, torch.empty(0, device=self.device)), 2**27 // workers)
-        with self.cache.lock(digest(self._recipes, sorted(distinct))):
-            batches: list[list[Sample]] = []
+        budget = min(4 * block_rows(1, torch.empty(0, device=self.device)), MAX_VALUES // workers)
+        with self.cache.lock(digest(recipes, sorted(distinct))):
+            batches: list[tuple[dict[str, str], list[Sample]]] = []
             filling: dict[tuple[str, ...], tuple[list[Sample], int]] = {}
             for sample in progress(distinct.values(), "Checking files"):
-                if names := self._lacking(sample):
-                    batch, size = filling.get(names, ([], budget))
+                if lacking := {n: r for n, r in recipes.items() if self._lacks(n, r, sample)}:
+                    batch, size = filling.get(tuple(lacking), ([], budget))
                     if size >= budget:
                         batch, size = [], 0
-                        batches.append(batch)
+                        batches.append((lacking, batch))
                     batch.append(sample)
-                    filling[names] = batch, size + sample.checked_size()
-            with (
-                _threads(workers) as pool,
-                progress(None, "Extracting", sum(map(len, batches))) as bar,
-            ):
-                for count in pool.map(self._extract, batches):
-                    bar.update(count)
+                    filling[tuple(lacking)] = batch, size + sample.checked_size()
+            with _threads(workers) as pool:
+                done = pool.map(lambda work: self._extract(*work), batches)
+                list(progress(done, "Extracting", len(batches)))
 
-    def _extract(self, batch: list[Sample]) -> int:
-        matchers = {name: self.matchers[name] for name in self._lacking(batch[0])}
+    def _lacks(self, name: str, recipe: str, sample: Sample) -> bool:
+        wanted = self.matchers[name].modality == sample.modality
+        return wanted and not self.cache.path("features", digest(recipe, sample.version)).exists()
+
+    def _extract(self, recipes: Mapping[str, str], batch: list[Sample]) -> None:
+        matchers = {name: self.matchers[name] for name in recipes}
         decoded = [sample.read(self.device) for sample in batch]
-        for name, features in extract(matchers, decoded).items() if matchers else ():
+        front_end = self.front_ends[batch[0].modality]
+        for name, features in extract(front_end, matchers, decoded).items():
             on_host = torch.cat([rows.flatten() for rows in features]).cpu()
             pieces = on_host.split([rows.numel() for rows in features])
             for sample, rows, piece in zip(batch, features, pieces, strict=True):
-                self.cache.write("features", self._key(name, sample), piece.view(rows.shape))
-        return len(batch)
+                key = digest(recipes[name], sample.version)
+                self.cache.write("features", key, piece.view(rows.shape))
 
     def reader(self, name: str) -> Features:
+        recipe = self.recipe(name)
+
         def read(sample: Sample) -> Tensor:
-            key = self._key(name, sample)
+            key = digest(recipe, sample.version)
             if (features := self.cache.read("features", key)) is None:
-                matcher = {name: self.matchers[name]}
-                features = extract(matcher, [sample.read(self.device)])[name][0]
-                self.cache.write("features", key, features)
+                self._extract({name: self.recipe(name)}, [sample])
+                features = self.cache.read("features", digest(self.recipe(name), sample.version))
             with blaming(sample.path):
+                if features is None:
+                    raise InputError(f"its features vanished from {self.cache.folder}")
                 self.matchers[name].check(features)
             return features.to(self.device)
 

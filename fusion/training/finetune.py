@@ -5,21 +5,50 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor, nn
 
+from fusion.model.tree import Tree
+from fusion.solvers.calibration import fit_line
 from fusion.solvers.newton import balancing_weights
+from fusion.splits import Folds
+from fusion.tensors import sample_per_class
+from fusion.training.calibration import HeldOut
 
 CHECK_EVERY = 5
 PATIENCE = 4  # Checks.
 #: The margin of the hinge, as a log-likelihood ratio.
 MARGIN = 2.0
+BATCH_TRIALS = 2000  # Of each class.
 
 
 def hinge_loss(llr: Tensor, genuine: Tensor) -> Tensor:
     """The mean over the scored trials, in which each class counts half."""
     scored = ~llr.isnan()
     llr, genuine = llr[scored], genuine[scored]
-    return (
-        balancing_weights(genuine) * (1 - torch.where(genuine, llr, -llr) / MARGIN).relu()
-    ).mean()
+    margins = torch.where(genuine, llr, -llr) / MARGIN
+    return (balancing_weights(genuine) * (1 - margins).relu()).mean()
+
+
+def finetune_trees(
+    tree: Tree, dev: HeldOut, scores: Tensor, genuine: Tensor, folds: Folds, steps: int, rate: float
+) -> int:
+    """All the trees move in step, and stop together where the folds' held-out loss is least."""
+    if not steps:
+        return 0
+    fused = dev(scores, folds.held_out)[:, -1]
+    offset, slope = fit_line(fused[~fused.isnan()], genuine[~fused.isnan()])
+    trees = nn.ModuleList([tree, *dev.trees])
+    training = [mask.nonzero()[:, 0] for mask in (torch.ones_like(genuine), *folds.training)]
+
+    def training_loss(step: int) -> Tensor:
+        losses = []
+        for tree, rows in zip(trees, training, strict=True):
+            batch = rows[sample_per_class(genuine[rows], BATCH_TRIALS, step)]
+            losses.append(hinge_loss(offset + slope * tree(scores[batch])[:, -1], genuine[batch]))
+        return torch.stack(losses).sum()
+
+    def held_out_loss() -> Tensor:
+        return hinge_loss(offset + slope * dev(scores, folds.held_out)[:, -1], genuine)
+
+    return descend(trees.parameters(), training_loss, held_out_loss, steps, rate)
 
 
 def descend(
@@ -35,7 +64,7 @@ def descend(
     narrow one.
     """
     tensors = [tensor for tensor in parameters if tensor.numel()]
-    groups = [{"params": [own], "lr": learning_rate / own.numel() ** 0.5} for own in tensors]
+    groups = [{"params": [t], "lr": learning_rate / t.numel() ** 0.5} for t in tensors]
     optimiser = torch.optim.Adam(groups)
     least, best_step, best = torch.inf, 0, []
     for step in range(steps + 1):
@@ -43,7 +72,7 @@ def descend(
             with torch.no_grad():
                 loss = float(held_out_loss())
             if loss < least or not step:
-                least, best_step, best = loss, step, [own.detach().clone() for own in tensors]
+                least, best_step, best = loss, step, [t.detach().clone() for t in tensors]
             if step == steps or step - best_step >= PATIENCE * CHECK_EVERY:
                 break
         with torch.enable_grad():

@@ -30,12 +30,11 @@ def score_protocol(
         enrol(matcher, [features(sample) for sample in evidence.get(matcher.modality, [])])
         for evidence in progress(protocol.enrolment.values(), f"Enrolling {name}")
     ]
-    own = [probe.get(matcher.modality, []) for probe in protocol.probes]
-    numbers = {
-        sample: i for i, sample in enumerate(dict.fromkeys(s for probe in own for s in probe))
-    }
-    slots = np.full((max([1, *map(len, own)]), len(own)), -1)
-    for column, samples in zip(slots.T, own, strict=True):
+    by_probe = [probe.get(matcher.modality, []) for probe in protocol.probes]
+    distinct = dict.fromkeys(sample for samples in by_probe for sample in samples)
+    numbers = {sample: number for number, sample in enumerate(distinct)}
+    slots = np.full((max([1, *map(len, by_probe)]), len(by_probe)), -1)
+    for column, samples in zip(slots.T, by_probe, strict=True):
         column[: len(samples)] = [numbers[sample] for sample in samples]
 
     probe, claim = protocol.pairs.numpy().T
@@ -73,14 +72,14 @@ def _batches(
     for number in progress(tried, f"Scoring {name}"):
         if not len(rows := features(samples[number])):
             continue
-        own = np.arange(ends[number], ends[number + 1])
-        more = claims | set(claim_of[own].tolist())
+        trials = np.arange(ends[number], ends[number + 1])
+        more = claims | (its_claims := set(claim_of[trials].tolist()))
         full = size * (len(more) + rows.shape[1]) > 2 * block_rows(1, rows)
-        if full or (len(probes) + 1) * len(more) > MAX_WASTE * (wanted + len(own)):
+        if full or (len(probes) + 1) * len(more) > MAX_WASTE * (wanted + len(trials)):
             yield probes, positions
-            probes, positions, more, size, wanted = [], [], set(claim_of[own].tolist()), 0, 0
+            probes, positions, more, size, wanted = [], [], its_claims, 0, 0
         probes.append(rows)
-        positions.append(own)
-        claims, size, wanted = more, size + len(rows), wanted + len(own)
+        positions.append(trials)
+        claims, size, wanted = more, size + len(rows), wanted + len(trials)
     if probes:
         yield probes, positions

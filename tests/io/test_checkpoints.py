@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fusion import InputError
-from fusion.io import checkpoints as storage
+from fusion.io import checkpoints
 from fusion.io.cache import Cache
 from fusion.io.run_folder import MODEL_FILE, RunFolder
 
@@ -25,10 +25,10 @@ def test_a_damaged_cache_entry_is_computed_again(place, bit, truncate, tmp_path)
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT_VERSION", 99)
-        storage.save_tensors(tmp_path / "file", {})
+        patch.setattr(checkpoints, "FORMAT_VERSION", 99)
+        checkpoints.save_tensors(tmp_path / "file", {})
     with pytest.raises(InputError, match="format 99, which needs a newer release"):
-        storage.load_tensors(tmp_path / "file")
+        checkpoints.load_tensors(tmp_path / "file")
 
 
 def write_run(folder, text, *names):

@@ -16,8 +16,9 @@ PICTURE = np.add.outer(4 * np.arange(40), 2 * np.arange(30)).astype(np.uint8)
 
 
 def pitch_of(path, channel=None):
-    waveform, _ = Sample(path, "voice", channel=channel).read(torch.device("cpu"))
-    return fusion.track_pitch(waveform, 8000).median().item()
+    recording = Sample(path, "voice", channel=channel).read(torch.device("cpu"))
+    assert recording.rate == soundfile.info(path).samplerate
+    return fusion.track_pitch(recording.waveform, recording.rate).median().item()
 
 
 @pytest.mark.parametrize(
@@ -68,7 +69,13 @@ def test_photographs_are_upright_and_in_the_grey_range(tmp_path):
     Image.fromarray(PICTURE).convert("RGBA").save(tmp_path / "alpha.png")
     Image.fromarray(PICTURE).convert("RGB").save(tmp_path / "colour.ppm")
     for path in tmp_path.iterdir():
-        assert images.read_image(path) == pytest.approx(PICTURE / 255, abs=0.01), path.name
+        for channel in images.read_image(path):
+            assert channel == pytest.approx(PICTURE / 255, abs=0.01), path.name
+
+
+def test_photographs_keep_their_colours(tmp_path):
+    Image.new("RGB", (8, 6), (255, 51, 0)).save(tmp_path / "orange.png")
+    assert images.read_image(tmp_path / "orange.png")[:, 5, 7] == pytest.approx([1, 0.2, 0])
 
 
 def test_word_files(tmp_path):

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from fusion import InputError, eer, read_trials
 from fusion.io import table as tables
-from fusion.io.scores.splits import halve
 from fusion.io.scores.writer import export, write_table
+from fusion.splits import halve
 from tests.support import as_trials, score_table
 
 CLEAN = """claim,subject,probe,label,face,voice

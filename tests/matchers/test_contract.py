@@ -5,28 +5,32 @@ import pytest
 import torch
 from omegaconf import OmegaConf
 
-from fusion.cli.build import build
+from fusion.cli.build import build_matchers
 from fusion.cli.config import CONF, plain
 from fusion.datasets.corpus import read_corpus
-from fusion.training.features import extract
+from fusion.frontends import front_end_for
+from fusion.frontends.speech import Recording
+from fusion.matchers.base import extract
 from tests.support import tensor
 
 
 @pytest.fixture(params=sorted(CONF.glob("matchers/*.yaml")), ids=lambda path: path.stem)
 def matcher(request):
-    [found] = plain(
-        OmegaConf.create({"seed": 0, "own": OmegaConf.load(request.param)}).own
-    ).values()
-    return build(found)
+    settings = OmegaConf.create({"seed": 0, "matchers": OmegaConf.load(request.param)})
+    [found] = build_matchers(plain(settings)).values()
+    return found
 
 
 def features(matcher, signals):
-    return extract({"own": matcher}, [(signal, None) for signal in signals])["own"]
+    spoken = matcher.modality == "voice"
+    decoded = [Recording(s[None], 8000) if spoken else s[None] for s in signals]
+    return extract(front_end_for(matcher.modality), {"own": matcher}, decoded)["own"]
 
 
 def test_a_score_does_not_depend_on_the_batch(matcher, corpus, device):
     samples = read_corpus(corpus).select(matcher.modality)[:81]
-    signals, subjects = [sample.read(device)[0] for sample in samples], [i // 9 for i in range(81)]
+    signals = [sample.read(device)[0].squeeze(0) for sample in samples]
+    subjects = [i // 9 for i in range(81)]
     training = features(matcher, signals)
     matcher.fit(training, subjects).fit_cohort(training, subjects)
     templates = [matcher.enrol(training[:4]), matcher.enrol(training[9:11])]

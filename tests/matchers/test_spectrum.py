@@ -5,7 +5,7 @@ from sklearn.mixture import GaussianMixture
 
 import fusion
 from fusion.matchers.spectrum.features import deltas, frequency_filter
-from fusion.matchers.spectrum.matcher import LikelihoodMatcher
+from fusion.matchers.spectrum.matcher import LikelihoodMatcher, SupervectorMatcher
 from tests.support import tensor
 
 
@@ -63,3 +63,38 @@ def test_deltas_match_torchaudio():
 
     x = tensor(clusters(50))
     assert torch.allclose(deltas(x), compute_deltas(x.T, mode="constant").T, atol=1e-5)
+
+
+def sessions(people, device, seed):
+    """Four recordings each. A session moves every frame along one direction, by a lot."""
+    random, recordings = np.random.default_rng(seed), []
+    for person in 0.25 * random.normal(size=(people, 5)):
+        for session in random.normal(size=4):
+            frames = clusters(400, random.integers(2**30)) + person + [0.7 * session, 0, 0, 0, 0]
+            recordings.append(tensor(frames.astype("f4"), device))
+    return recordings, [i // 4 for i in range(4 * people)]
+
+
+def test_session_compensation_removes_what_varies_within_a_speaker(device):
+    training, (test, subjects) = sessions(20, device, 0), sessions(20, device, 1)
+    genuine, errors = np.equal.outer(subjects, range(20)), []
+    for settings in ({}, {"compensate": False}):
+        matcher = SupervectorMatcher(fusion.GMM(6), **settings).fit(*training)
+        scores = matcher(test, [matcher.enrol([first]) for first in test[::4]])[..., 0]
+        later = np.arange(80) % 4 > 0
+        errors.append(fusion.eer(scores[later].flatten(), genuine[later].ravel()))
+    assert errors[0] < 0.5 * errors[1]
+
+
+def test_s_norm_by_hand(device):
+    (cohort, subjects), (test, _) = sessions(10, device, 0), sessions(1, device, 1)
+    matcher = SupervectorMatcher(fusion.GMM(6)).fit(cohort, subjects)
+    claim, others = (
+        matcher.enrol(test[1:]),
+        [matcher.enrol(cohort[i : i + 4]) for i in range(0, 40, 4)],
+    )
+    raw = matcher(test[:1], [claim])
+    against = matcher(test[:1], others), matcher(cohort, [claim])
+    expected = sum((raw - scores.mean()) / scores.std() for scores in against) / 2
+    found = matcher.fit_cohort(cohort, subjects)(test[:1], [claim])
+    assert found.item() == pytest.approx(expected.item(), abs=1e-3)

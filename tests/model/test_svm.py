@@ -1,10 +1,13 @@
 import numpy as np
+import polars as pl
 import pytest
 from sklearn.datasets import make_circles
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
+from sklearn.utils import compute_sample_weight
 
 import fusion
+from fusion.solvers.newton import solve_definite
 from tests.support import tensor, two_classes
 
 DATA = {
@@ -14,9 +17,19 @@ DATA = {
 }
 
 
-def squared_norm(svm):
-    gram = None if svm.kernel == "linear" else svm.basis(svm.basis.centres)
-    return (svm.weight @ (svm.weight if gram is None else gram @ svm.weight)).item()
+def assert_matches_libsvm(ours, x, labels, cost, device):
+    """`cost` is each trial's C."""
+    theirs = SVC(kernel=ours.kernel, gamma=ours.gamma_, coef0=1).fit(x, labels, cost)
+    expected, found = theirs.decision_function(x), ours(tensor(x, device)).detach().cpu().numpy()
+    gram = None if ours.kernel == "linear" else ours.basis(ours.basis.centres)
+    our_norm = (ours.weight @ (ours.weight if gram is None else gram @ ours.weight)).item()
+    their_norm = theirs.dual_coef_[0] @ (expected[theirs.support_] - theirs.intercept_)
+    objective, reference = (
+        norm / 2 + cost @ np.maximum(0, 1 - (2.0 * labels - 1) * values)
+        for norm, values in ((our_norm, found), (their_norm, expected))
+    )
+    assert objective == pytest.approx(reference, rel=0.01)
+    assert np.mean((found > 0) == (expected > 0)) >= 0.995
 
 
 @pytest.mark.parametrize(
@@ -33,15 +46,34 @@ def squared_norm(svm):
 )
 def test_matches_libsvm(data, kernel, C, gamma, device):
     x, labels = DATA[data]
-    sign = 2.0 * labels - 1
-    theirs = SVC(C=C, kernel=kernel, gamma=gamma, coef0=1).fit(x, labels)
     ours = fusion.KernelSVM(C, kernel, gamma).fit(tensor(x, device), tensor(labels, device))
-    expected, found = theirs.decision_function(x), ours(tensor(x, device)).detach().cpu().numpy()
-    norm = theirs.dual_coef_[0] @ (expected[theirs.support_] - theirs.intercept_)
-    reference = norm / 2 + C * np.maximum(0, 1 - sign * expected).sum()
-    objective = squared_norm(ours) / 2 + C * np.maximum(0, 1 - sign * found).sum()
-    assert objective == pytest.approx(reference, rel=0.01)
-    assert np.mean((found > 0) == (expected > 0)) >= 0.995
+    assert_matches_libsvm(ours, x, labels, np.full(len(x), float(C)), device)
+
+
+@pytest.mark.parametrize(("C", "gamma"), [(1, 0.1), (10, 0.5)])
+def test_the_programs_svm_and_its_folds_match_libsvm(C, gamma, programs, tmp_path):
+    x, labels = DATA["nine inputs"]
+    pl.DataFrame(x).with_columns(label=labels).write_csv(tmp_path / "all.csv")
+    settings = "f1.kernel=rbf", f"f1.C={C}", f"f1.gamma={gamma}"
+    model = fusion.load(programs.train("data.dev=all.csv", "data.eval=all.csv", *settings)).fusion
+    [whole], [first_fold] = model.network_.tree.steps, model.held_out_.trees[0].steps
+    seen = whole.prepare(tensor(x)).detach().numpy()
+    for step, rows in ((whole, slice(None)), (first_fold, model.held_out_.fold.numpy() != 0)):
+        cost = compute_sample_weight("balanced", labels[rows])
+        cost *= C * len(x) / cost.sum()
+        assert_matches_libsvm(step.fuser, seen[rows], labels[rows], cost, "cpu")
+
+
+@pytest.mark.parametrize("kernel", ["poly", "linear"])
+def test_an_overflow_is_an_error_and_never_a_model(kernel):
+    x, labels = two_classes()
+    with pytest.raises(fusion.InputError, match="the fit (overflowed|is singular)"):
+        fusion.KernelSVM(kernel=kernel).fit(1e160 * x, labels)
+
+
+def test_a_failed_factorisation_is_an_error():
+    with pytest.raises(fusion.InputError, match="singular"):
+        solve_definite(tensor([[1.0, 2], [2, 1]]), tensor([[1.0], [1]]))
 
 
 def test_logistic_fusion_matches_scikit_learn(device):
@@ -61,9 +93,9 @@ def test_auto_finds_a_narrow_kernel_and_keeps_a_given_value():
     x = np.random.default_rng(0).uniform(-2, 2, size=(2000, 2))
     labels = np.sin(3 * x[:, 0]) * np.sin(3 * x[:, 1]) > 0
     tuned = fusion.KernelSVM("auto", gamma="auto", max_centres=200).fit(x, labels)
-    assert tuned.gamma == 2 and ((tuned(tensor(x)) > 0).numpy() == labels).mean() > 0.9
-    assert fusion.KernelSVM(0.25, gamma="auto", max_centres=200).fit(x, labels).C == 0.25
-    assert fusion.KernelSVM("auto", gamma=0.7, max_centres=200).fit(x, labels).gamma == 0.7
+    assert tuned.gamma_ == 2 and ((tuned(tensor(x)) > 0).numpy() == labels).mean() > 0.9
+    assert fusion.KernelSVM(0.25, gamma="auto", max_centres=200).fit(x, labels).C_ == 0.25
+    assert fusion.KernelSVM("auto", gamma=0.7, max_centres=200).fit(x, labels).gamma_ == 0.7
 
 
 def test_a_huge_input_does_not_break_the_polynomial_kernel():

@@ -13,6 +13,7 @@ from itertools import product
 import numpy as np
 import pytest
 import soundfile
+import torch
 from PIL import Image
 
 import fusion
@@ -27,6 +28,7 @@ def test_fusion_helps_and_the_saved_model_repeats_the_run(corpus_run, programs):
     assert again.table()["fused"].to_numpy() == pytest.approx(corpus_run.table()["fused"], abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("normalizer", ["zscore", "histogram"])
 @pytest.mark.parametrize(
     ("topology", "steps"),
@@ -50,9 +52,8 @@ def test_every_tensor_of_a_run_follows_the_device(corpus, corpus_run, programs, 
         programs.train(f"data.root={corpus}", f"device={device}", "cache=null", *settings).measure()
         < 0.1
     )
-    here, on_cpu = (
-        programs.evaluate(f"model={corpus_run}", f"device={d}").table() for d in (device, "cpu")
-    )
+    here = programs.evaluate(f"model={corpus_run}", f"device={device}", "cache=null").table()
+    on_cpu = corpus_run.table()
     for name, tolerance in (("spectral", 1e-3), ("face", 1e-3), ("fused", 0.02)):
         assert (here[name] - on_cpu[name]).abs().quantile(0.99) <= tolerance
 
@@ -71,7 +72,7 @@ def test_chimeric_trials_and_a_stolen_modality(corpus, programs):
 @pytest.mark.parametrize(("kept", "score"), [("voice", "spectral"), ("face", "face")])
 def test_one_modality_in_plain_folders(kept, score, corpus, corpus_run, programs, tmp_path):
     shutil.copytree(corpus / kept, tmp_path / "own" / kept)
-    assert programs.train("data.root=own", *QUICK).measure() < 0.3
+    assert programs.train("data.root=own", "report=true").measure() < 0.3
     tested = programs.evaluate(f"model={corpus_run}", "data.root=own")
     assert (
         tested.table()["claim"].n_unique() == 36 and tested.measure() < tested.measure(score) + 0.02
@@ -90,6 +91,30 @@ def test_embeddings_are_one_more_modality(corpus, programs, tmp_path):
     )
 
 
+def test_the_default_voice_matchers_are_normalised_and_compensated(corpus_run):
+    impostors = corpus_run.table().filter(label=0)
+    for name in ("spectral", "prosody.log_mean_f0"):
+        assert abs(impostors[name].mean()) < 0.3 and 0.7 < impostors[name].std() < 1.5
+    assert len(fusion.load(corpus_run).matchers["spectral"].nuisance)
+
+
+def test_no_matchers_is_one_line(corpus, programs):
+    assert "no matcher for" in programs.error("train", f"data.root={corpus}", "matchers=[]")
+
+
+@pytest.mark.parametrize("background", [True, False])
+def test_no_matcher_is_trained_on_a_probe(background, corpus, programs, tmp_path):
+    root = shutil.copytree(corpus, tmp_path / "own")
+    rows = (root / "samples.csv").read_text().splitlines(keepends=True)
+    rows = [row for row in rows if background or "background" not in row]
+    (root / "samples.csv").write_text("".join(rows))
+    before = fusion.load(programs.train("data.root=own", *QUICK)).matchers.state_dict()
+    for path in (root / row.split(",")[0] for row in rows if ",eval,probe," in row):
+        shutil.copy(next(corpus.rglob(f"p000-0{path.suffix}")), path)
+    after = fusion.load(programs.train("data.root=own", *QUICK)).matchers.state_dict()
+    assert all(torch.equal(before[name], after[name]) for name in before)
+
+
 def test_a_truncated_file_is_named_before_any_work(corpus, programs, tmp_path):
     path = shutil.copytree(corpus, tmp_path / "own") / "voice/p035/p035-8.wav"
     path.write_bytes(path.read_bytes()[:1000])
@@ -103,7 +128,9 @@ def test_fine_tuning_from_the_command_line(corpus, programs):
     run = programs.train(
         f"data.root={corpus}", *QUICK, "finetune.steps=5", "finetune.matcher_steps=5"
     )
-    assert "the matchers" in run.notes().lower()
+    plain = programs.train(f"data.root={corpus}", *QUICK)
+    assert "matchers were fine-tuned on dev for 5 steps" in run.notes()
+    assert not run.table()["face"].equals(plain.table()["face"])
     again = programs.evaluate(f"model={run}")
     assert again.table()["fused"].to_numpy() == pytest.approx(run.table()["fused"], abs=1e-6)
 

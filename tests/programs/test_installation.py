@@ -8,6 +8,7 @@ import pytest
 from tests.support import ROOT, run_process
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_the_installed_programs_run_from_another_folder(way, tmp_path):
     source, site, work = (tmp_path / name for name in ("source", "site", "work"))

@@ -32,7 +32,7 @@ def test_the_same_seed_gives_the_same_model(programs, files):
 
 def test_one_distance_alone_is_turned_round_and_calibrated(programs, tmp_path):
     score_table(60, gaps={"d": -3}).write_csv(tmp_path / "all.csv")
-    run = programs.train("data.dev=all.csv")
+    run = programs.train("data.dev=all.csv", "report=true")
     assert (
         "genuine scores are lower: d" in run.notes()
         and "split into dev and eval by people" in run.notes()

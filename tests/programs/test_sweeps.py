@@ -2,11 +2,14 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import time
 
 import polars as pl
 import pytest
+from hydra.core.config_store import ConfigStore
 
+from fusion.cli.sweep import Sweep
 from tests.support import ROOT, command, run_process, score_table
 
 GRID = "-m", "normalizer=zscore,histogram", "f1.C=0.0001,0.01,1", "bootstrap=200", "report=false"
@@ -94,8 +97,27 @@ def test_a_faulty_eval_file_still_leaves_the_leaderboard(programs, files, tmp_pa
 
 
 def test_a_missing_extra_names_its_install_command(programs, monkeypatch):
-    monkeypatch.setattr("fusion.cli.arguments.find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    assert 'pip install ".[optuna]"' in programs.error("train", "-m", "sweep=optuna")
+    monkeypatch.delitem(ConfigStore.instance().repo["hydra"]["launcher"], "joblib.yaml")
     assert 'pip install ".[joblib]"' in programs.error("train", "-m", "hydra/launcher=joblib")
+
+
+def test_hydras_globs_params_and_batches(programs, files, monkeypatch):
+    launch, batches = Sweep._launch, []
+
+    def counting(sweep, jobs):
+        usual = sweep.launcher.launch
+        sweep.launcher.launch = lambda batch, first: (
+            batches.append(len(batch)) or usual(batch, first)
+        )
+        return launch(sweep, jobs)
+
+    monkeypatch.setattr(Sweep, "_launch", counting)
+    sweeper = "hydra.sweeper.max_batch_size=4", "+hydra.sweeper.params={seed:'0,1'}"
+    sweep = programs.train(*files, "-m", "normalizer=glob(*)", "f1=weighting", *sweeper)
+    assert set(sweep.table("leaderboard")["normalizer"]) == {"zscore", "histogram", "impostor"}
+    assert batches == [4, 2, 1]
 
 
 @pytest.fixture
@@ -103,6 +125,7 @@ def serial(programs, files):
     return programs.train(*files, *GRID).table("leaderboard")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "launcher",
     [
@@ -112,6 +135,7 @@ def serial(programs, files):
             "hydra/launcher=slurm",
             "hydra.launcher.gpus_per_node=null",
             "hydra.launcher.cpus_per_task=1",
+            "hydra.sweeper.max_batch_size=4",  # .ci/slurm takes no larger array.
         ],
     ],
     ids=["joblib", "submitit", "slurm"],
@@ -125,6 +149,7 @@ def test_every_launcher_gives_the_same_leaderboard(launcher, serial, files, tmp_
     assert pl.read_csv(tmp_path / "sweep/leaderboard.csv").equals(serial)
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes(serial, files, tmp_path):
     line = command("train", *files, *GRID)
     with subprocess.Popen(line, cwd=tmp_path) as process:
@@ -141,4 +166,19 @@ def test_a_killed_sweep_resumes(serial, files, tmp_path):
 
 def test_the_slurm_launcher_asks_for_one_gpu_a_job():
     shown = run_process(command("train", "hydra/launcher=slurm", "--cfg", "hydra"), ROOT)
-    assert "gpus_per_node: 1" in shown and "SlurmLauncher" in shown
+    assert (
+        "gpus_per_node: 1" in shown and "SlurmLauncher" in shown and "max_batch_size: 1000" in shown
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+def test_other_processes_find_a_users_own_fuser(launcher, files, tmp_path):
+    (tmp_path / "mine/fuser").mkdir(parents=True)
+    (tmp_path / "mine/fuser/mine.yaml").write_text("_target_: own_fuser.Mine")
+    (tmp_path / "mine/own_fuser.py").write_text(
+        "import fusion\nclass Mine(fusion.MatcherWeighting): ..."
+    )
+    sweep = "-m", "--config-dir", "mine", "f1=mine,logistic", f"hydra/launcher={launcher}"
+    run_process(command("train", *files, *sweep, "output=sweep", "report=false"), tmp_path)
+    assert pl.read_csv(tmp_path / "sweep/leaderboard.csv")["rank"].count() == 2

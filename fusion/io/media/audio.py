@@ -19,28 +19,28 @@ FAULTS = (soundfile.SoundFileError, desphere.DesphereError)
 PLACEHOLDER_BYTES = 0x7F000000
 
 
-def check_audio(path: Path, channel: int | None) -> float:
-    """Refuse what the header alone shows to be wrong, and return the length in seconds."""
+def check_audio(path: Path, channel: int | None) -> int:
+    """Refuse what the header alone shows to be wrong, and return the number of values."""
     with blaming(path, *FAULTS):
         if header := _shortened(path, channel):
-            return header.sample_count / header.sample_rate
+            return header.sample_count * header.channel_count
         with _open(path, channel) as file:
-            return file.frames / file.samplerate
+            return file.frames * file.channels
 
 
 def read_audio(path: Path, channel: int | None = None) -> tuple[np.ndarray, int]:
-    """The samples of one channel (numbered from 0) or of the mean of all, and their rate."""
+    """The samples (channels, samples) of one channel, numbered from 0, or of all; their rate."""
     with blaming(path, *FAULTS):
         shortened = _shortened(path, channel)
         source = io.BytesIO(desphere.transcode_bytes(path.read_bytes())) if shortened else path
         with _open(source, channel) as file:
-            blocks = [np.zeros(0, np.float32)]
+            chosen = range(file.channels) if channel is None else [channel]
+            blocks = [np.zeros((len(chosen), 0), np.float32)]
             while len(block := file.read(BLOCK_FRAMES, "float32", always_2d=True)):
-                mixed = channel is None and file.channels > 1
-                blocks.append(block.mean(1) if mixed else block[:, channel or 0].copy())
-            samples = np.concatenate(blocks)
+                blocks.append(block.T[chosen])
+            samples = np.concatenate(blocks, 1)
             # The length of an MP3 file may be an estimate.
-            if len(samples) < 0.9 * file.frames:
+            if samples.shape[1] < 0.9 * file.frames:
                 raise InputError("the recording is cut short")
         if not np.isfinite(samples.sum()):
             raise InputError("the recording has samples that are not finite")

@@ -1,4 +1,4 @@
-"""Photographs, upright and grey."""
+"""Photographs, upright."""
 
 import warnings
 from pathlib import Path
@@ -24,18 +24,17 @@ def check_image(path: Path) -> None:
 
 
 def read_image(path: Path) -> np.ndarray:
-    """Grey levels (height, width) from 0 to 1."""
+    """Levels (channels, height, width) from 0 to 1: RGB, or one channel if the file is grey."""
     with blaming(path, *FAULTS), _open(path) as file:
-        file.draft("L", (WORKING_SIDE, WORKING_SIDE))
+        file.draft(None, (WORKING_SIDE, WORKING_SIDE))
         image = ImageOps.exif_transpose(file)
-        deep = image.mode.startswith("I")
-        if image.has_transparency_data and not deep:
-            image = Image.alpha_composite(
-                Image.new("RGBA", image.size, "gray"), image.convert("RGBA")
-            )
-        white = 65535 if deep else 1 if image.mode == "F" else 255
-        grey = image.convert("F").reduce(max(1, min(image.size) // WORKING_SIDE))
-        return np.asarray(grey) / np.float32(white)
+        white = 65535 if image.mode.startswith("I") else 1 if image.mode == "F" else 255
+        if image.has_transparency_data and white == 255:
+            backdrop = Image.new("RGBA", image.size, "gray")
+            image = Image.alpha_composite(backdrop, image.convert("RGBA"))
+        image = image.convert("F" if white != 255 or image.mode == "L" else "RGB")
+        pixels = np.asarray(image.reduce(max(1, min(image.size) // WORKING_SIDE)))
+        return np.atleast_3d(pixels).transpose(2, 0, 1) / np.float32(white)
 
 
 def _open(path: Path) -> Image.Image:

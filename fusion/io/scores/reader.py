@@ -13,12 +13,11 @@ import numpy as np
 import polars as pl
 import torch
 
-from fusion.errors import InputError
+from fusion.errors import InputError, require_choice
 from fusion.io.scores.cells import LABELS
 from fusion.io.scores.file import Reading, ScoreFile, read_class, read_key, read_scores
 from fusion.io.scores.join import count_duplicates, join_key, join_systems
 from fusion.io.scores.layouts import FORMATS, SCORE
-from fusion.registry import require_choice
 from fusion.trials import GENUINE, IMPOSTOR, UNLABELLED, Trials
 
 CLASS_IN_NAME = r"(?<![a-z])(true|false|genuine|impost[oe]r|nontarget|target|spoof)(?![a-z])"

@@ -1,16 +1,29 @@
 from collections.abc import Sequence
 from typing import Self
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import interpolate, normalize
 
-from fusion.errors import InputError
+from fusion.errors import InputError, require_count, require_positive
 from fusion.matchers.base import Matcher
-from fusion.matchers.face.fisher import fisher_projection
 from fusion.matchers.face.nmf import NMF
 from fusion.matchers.face.views import edge_maps, misaligned
-from fusion.registry import require_count, require_positive
+from fusion.registry import empty_buffer, empty_parameter
+
+#: Of the codes' spread. Copies with this much noise make even one image a subject vary.
+CODE_NOISE = 1e-3
+
+
+def fisher_projection(codes: Tensor, subjects: Sequence[int], shrinkage: float) -> Tensor:
+    """Directions (values, values), whitened within subjects, the most telling first."""
+    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+    x = codes.double().cpu().numpy()
+    noisy = x + np.random.default_rng(0).normal(0, CODE_NOISE * x.std(0).mean(), x.shape)
+    analysis = LinearDiscriminantAnalysis(solver="eigen", shrinkage=shrinkage)
+    return codes.new_tensor(analysis.fit(np.vstack([x, noisy]), [*subjects] * 2).scalings_)
 
 
 class FaceMatcher(Matcher, name="face"):
@@ -24,7 +37,7 @@ class FaceMatcher(Matcher, name="face"):
     """
 
     modality = "face"
-    feature_settings = ("width", "height")
+    feature_settings, feature_weights = ("width", "height"), ()
     learns_from_enrolment = True
 
     def __init__(
@@ -42,15 +55,13 @@ class FaceMatcher(Matcher, name="face"):
         require_positive("face", most=1, shrinkage=shrinkage)
         self.nmf, self.width, self.height, self.shrinkage = nmf, width, height, shrinkage
         self.edges, self.augment, self.all_directions = edges, augment, all_directions
-        self.declare(parameters="projection", buffers="mean_face")
+        self.projection, self.mean_face = empty_parameter(), empty_buffer()
 
     def extract(self, samples: Sequence[Tensor]) -> list[Tensor]:
         """Grey images (height, width) from 0 to 1, as one row of pixels each; a blank has none."""
         size = (self.height, self.width)
-        resized = [
-            interpolate(s[None, None], size, mode="bilinear", antialias=True) for s in samples
-        ]
-        pixels = torch.cat(resized).flatten(1).clamp(min=0)
+        small = [interpolate(s[None, None], size, mode="bilinear", antialias=True) for s in samples]
+        pixels = torch.cat(small).flatten(1).clamp(min=0)
         visible = pixels.std(1) > 1e-4
         return list(pixels[visible].split(visible.long().tolist()))
 
@@ -67,10 +78,9 @@ class FaceMatcher(Matcher, name="face"):
         views = [faces, *misaligned(faces)] if self.augment else [faces]
         vectors = torch.cat([self._vectors(view) for view in views])
         to_codes = self.nmf.fit(vectors).pseudo_inverse()
-        people = torch.tensor(subjects, device=faces.device).repeat(len(views))
-        fisher = fisher_projection((vectors @ to_codes).double(), people, self.shrinkage)
+        fisher = fisher_projection(vectors @ to_codes, [*subjects] * len(views), self.shrinkage)
         fisher = fisher if self.all_directions else fisher[:, : count - 1]
-        self.learn(projection=to_codes @ fisher.to(faces), mean_face=vectors.mean(0))
+        self.projection, self.mean_face = nn.Parameter(to_codes @ fisher), vectors.mean(0)
         return self
 
     def embed(self, features: Sequence[Tensor]) -> Tensor:

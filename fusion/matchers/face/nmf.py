@@ -6,14 +6,17 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from fusion.errors import InputError
-from fusion.registry import Part, require_count
+from fusion.errors import InputError, require_count
+from fusion.registry import RegisteredModule, empty_buffer
+from fusion.tensors import as_tensor
 
 # A sweep over one factor costs far less than the products that prepare it, so it is repeated.
 SWEEPS = 2
 MOMENTUM = 0.35  # From about 0.5 on, the iteration diverges.
 # All but the last iterations see the images at this rank per part, which makes products cheap.
-SKETCH = 2
+SKETCH, SKETCHED_SHARE = 2, 0.95
+POWER_STEPS = 3  # Enough for the sketch, since faces' singular values fall quickly.
+CODING_SWEEPS = 50  # From the least-squares codes, by when the loss has stopped falling.
 
 
 def sweep_(factor: Tensor, gram: Tensor, target: Tensor, times: int) -> Tensor:
@@ -30,24 +33,24 @@ def sweep_(factor: Tensor, gram: Tensor, target: Tensor, times: int) -> Tensor:
 def _low_rank(x: Tensor, rank: int) -> tuple[Tensor, Tensor]:
     """Orthonormal columns Q near the leading singular vectors of x, and Qᵀx."""
     span = x[torch.linspace(0, len(x) - 1, min(*x.shape, rank), device=x.device).long()]
-    for _ in range(3):
+    for _ in range(POWER_STEPS):
         orthonormal = torch.linalg.qr(x @ span.T).Q
         span = orthonormal.T @ x
     return orthonormal, span
 
 
-class NMF(Part, name="nmf"):
+class NMF(RegisteredModule, name="nmf"):
     """images (n, pixels) ≈ codes (n, parts) @ basis (parts, pixels), all non-negative."""
 
     def __init__(self, parts: int = 60, max_iter: int = 120) -> None:
         super().__init__()
         require_count("nmf", parts=parts, max_iter=max_iter)
         self.parts, self.max_iter = parts, max_iter
-        self.declare(buffers="basis")
+        self.basis = empty_buffer()
 
     @torch.no_grad()
     def fit(self, images: Any) -> Self:
-        x = images if isinstance(images, Tensor) else torch.as_tensor(images, device="cpu")
+        x = as_tensor(images)
         if x.dim() != 2 or not x.numel() or not x.min() >= 0:
             raise InputError("NMF needs images (n, pixels) with no negative or missing value")
         x = x if x.is_floating_point() else x.float()
@@ -56,7 +59,7 @@ class NMF(Part, name="nmf"):
         sketch = [left, right] if 2 * (left.numel() + right.numel()) < x.numel() else [x]
         ahead = basis
         for step in range(self.max_iter):
-            terms = sketch if step < 0.95 * self.max_iter else [x]
+            terms = sketch if step < SKETCHED_SHARE * self.max_iter else [x]
             # Each factor is solved against a point ahead of the other, on its line of travel.
             push = MOMENTUM * step / (step + 2)
             target = reduce(torch.mm, [term.T for term in terms[::-1]], ahead)
@@ -65,7 +68,7 @@ class NMF(Part, name="nmf"):
             target = reduce(torch.mm, terms, ahead)
             previous, basis = basis, sweep_(basis.clone(), ahead @ ahead.T, target, SWEEPS)
             ahead = torch.lerp(basis, previous, -push)
-        self.learn(basis=basis / basis.norm(dim=1, keepdim=True).clamp(min=1e-20))
+        self.basis = basis / basis.norm(dim=1, keepdim=True).clamp(min=1e-20)
         return self
 
     def _start(self, orthonormal: Tensor, span: Tensor) -> tuple[Tensor, Tensor]:
@@ -87,4 +90,4 @@ class NMF(Part, name="nmf"):
         """Non-negative codes (n, parts)."""
         x = torch.as_tensor(images, device=self.basis.device).to(self.basis)
         codes = (x @ self.pseudo_inverse()).T.relu().contiguous()
-        return sweep_(codes, self.basis @ self.basis.T, self.basis @ x.T, 50).T
+        return sweep_(codes, self.basis @ self.basis.T, self.basis @ x.T, CODING_SWEEPS).T

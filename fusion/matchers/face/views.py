@@ -1,13 +1,12 @@
 """Other views of grey faces (n, height, width): moved a little, or as maps of their edges."""
 
-import math
-
 import torch
 from torch import Tensor
-from torch.nn.functional import affine_grid, grid_sample, interpolate, pad
+from torch.nn.functional import interpolate, pad
 
 EDGE_CELL = 4  # Pixels.
-SHIFT, ZOOM, TURN = 0.08, 0.08, 0.12  # Of half the image, of its size, and in radians.
+SHIFT, ZOOM, TURN = 0.04, 0.08, 7  # Of the image's size, and in degrees.
+BORDER = 16  # Pixels that continue the edge, so that a moved copy has no black corners.
 
 
 def edge_maps(faces: Tensor) -> Tensor:
@@ -21,17 +20,17 @@ def edge_maps(faces: Tensor) -> Tensor:
 
 def misaligned(faces: Tensor) -> list[Tensor]:
     """Copies that are shifted, zoomed and turned each way, as a careless crop would be."""
-    aspect, copies = faces.shape[1] / faces.shape[2], []
+    from torchvision.transforms.v2.functional import InterpolationMode, affine
+
+    height, width = faces.shape[1:]
+    padded, copies = pad(faces, (BORDER,) * 4, mode="replicate"), []
     for way in (1, -1):
-        cos, sin = math.cos(TURN), way * math.sin(TURN)
-        for move in (
-            [[1, 0, way * SHIFT], [0, 1, 0]],
-            [[1, 0, 0], [0, 1, way * SHIFT]],
-            [[1 + way * ZOOM, 0, 0], [0, 1 + way * ZOOM, 0]],
-            [[cos, -sin * aspect, 0], [sin / aspect, cos, 0]],
+        for angle, shift, zoom in (
+            (0, [way * SHIFT * width, 0], 1),
+            (0, [0, way * SHIFT * height], 1),
+            (0, [0, 0], 1 + way * ZOOM),
+            (way * TURN, [0, 0], 1),
         ):
-            grid = affine_grid(faces.new_tensor([move]), [1, *faces.shape], align_corners=False)
-            copies.append(
-                grid_sample(faces[None], grid, padding_mode="border", align_corners=False)[0]
-            )
+            moved = affine(padded, angle, shift, zoom, [0, 0], InterpolationMode.BILINEAR)
+            copies.append(moved[:, BORDER:-BORDER, BORDER:-BORDER])
     return copies

@@ -54,6 +54,5 @@ def relative_to_pitch(words: Tensor) -> Tensor:
     """Features (words, 9) with the range and slopes over the mean F0, and the lengths as logs."""
     frames, lengths, levels, spread, slopes = words.split([1, 2, 3, 1, 2], 1)
     log_mean = levels[:, :1]
-    return torch.cat(
-        [frames, lengths.log1p(), levels, spread - log_mean, slopes / log_mean.exp()], 1
-    )
+    spread, slopes = spread - log_mean, slopes / log_mean.exp()
+    return torch.cat([frames, lengths.log1p(), levels, spread, slopes], 1)

@@ -5,12 +5,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from fusion.errors import require_count
 from fusion.frontends.speech import Speech
 from fusion.matchers.base import split_by_owner
 from fusion.matchers.cohort import CohortMatcher
 from fusion.matchers.prosody.features import FEATURES, relative_to_pitch, word_features
 from fusion.matchers.prosody.words import run_starts, signal_words, timed_words
-from fusion.registry import require_count
+from fusion.registry import empty_buffer
 from fusion.tensors import block_rows, group_reduce, owners_of
 
 VARIANCE_FLOOR = 0.01  # Of the background's typical variance.
@@ -35,6 +36,7 @@ class ProsodyMatcher(CohortMatcher, name="prosody"):
     """
 
     modality = "voice"
+    feature_settings, feature_weights = (), ()
 
     def __init__(
         self,
@@ -47,7 +49,7 @@ class ProsodyMatcher(CohortMatcher, name="prosody"):
         require_count("prosody", neighbours=neighbours)
         require_count("prosody", least=0, prior_words=prior_words)
         self.neighbours, self.prior_words, self.relative = neighbours, prior_words, relative
-        self.declare(buffers="typical_variance")
+        self.typical_variance = empty_buffer()
 
     def columns(self, name: str) -> list[str]:
         return [f"{name}.{feature}" for feature in FEATURES]
@@ -65,7 +67,7 @@ class ProsodyMatcher(CohortMatcher, name="prosody"):
         return split_by_owner(torch.cat(rows)[order], owner, samples.count)
 
     def fit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
-        self.learn(typical_variance=self._moments(list(features))[1].nanmean(0).clamp(min=1e-6))
+        self.typical_variance = self._moments(list(features))[1].nanmean(0).clamp(min=1e-6)
         return self
 
     def _moments(self, features: list[Tensor]) -> list[Tensor]:
@@ -81,9 +83,8 @@ class ProsodyMatcher(CohortMatcher, name="prosody"):
     def summarise(self, features: Sequence[Tensor]) -> Tensor:
         """Each recording's (mean, variance): (recordings, 2, kinds of word × features)."""
         mean, variance, count = self._moments(list(features))
-        variance = variance.lerp(
-            self.typical_variance, self.prior_words / (self.prior_words + count)
-        )
+        prior_share = self.prior_words / (self.prior_words + count)
+        variance = variance.lerp(self.typical_variance, prior_share)
         variance = variance.maximum(VARIANCE_FLOOR * self.typical_variance)
         return torch.stack([mean, variance], 1).flatten(2)
 

@@ -22,9 +22,8 @@ def stylise(f0: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
         piece = starts.cumsum(0) - 1
         first = group_reduce(frame, piece, len(f0), "amin")[piece]
         last = group_reduce(frame, piece, len(f0), "amax")[piece]
-        chord = torch.lerp(
-            f0[first], f0[last], (frame - first).to(f0) / (last - first).clamp(min=1)
-        )
+        progress = (frame - first).to(f0) / (last - first).clamp(min=1)
+        chord = torch.lerp(f0[first], f0[last], progress)
         room = (frame - first >= MIN_FRAMES) & (last - frame >= MIN_FRAMES - 1)
         error = (f0 - chord).abs() / f0 * room
         worst = group_reduce(error, piece, len(f0), "amax")[piece]

@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool1d, pad
 
-from fusion.frontends.pitch import HOP, SAMPLE_RATE
-from fusion.frontends.speech import Speech
+from fusion.frontends.speech import FRAME_RATE, Speech
 
 # Voiced stretches this close together, in frames, are taken for one word.
 BRIDGED_GAP = 8
@@ -27,7 +26,7 @@ def signal_words(speech: Speech) -> Tensor:
 def timed_words(speech: Speech) -> Tensor:
     """The same from word times. A recording without them has no words."""
     spans = [
-        (times * (SAMPLE_RATE / HOP)).round().long().clamp(0, length) + start
+        (times * FRAME_RATE).round().long().clamp(0, length) + start
         for times, length, start in zip(speech.words, speech.lengths, speech.starts, strict=True)
         if times is not None
     ]

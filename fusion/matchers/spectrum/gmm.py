@@ -6,16 +6,20 @@ from itertools import accumulate
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from fusion.errors import InputError
-from fusion.registry import Part, require_count
-from fusion.tensors import LOG2_E, block_rows, group_reduce, owners_of, permutation
+from fusion.errors import InputError, require_count
+from fusion.registry import RegisteredModule, empty_buffer, empty_parameter
+from fusion.tensors import LOG2_E, as_tensor, block_rows, group_reduce, owners_of, permutation
 
 VARIANCE_FLOOR = 1e-3  # Of the narrower of each dimension's overall and within-cluster variances.
 LLOYD_STEPS = 10
-SEED_FRAMES, SEED_DRAWS = 20_000, 4
+#: k-means and its seeding see this many frames, or this many a component if that is more.
+LLOYD_FRAMES, SEED_FRAMES = (20_000, 40), (2000, 8)
+SEED_DRAWS = 4
+# Clusters this far apart for their width cancel float32's digits in x² − 2xμ + μ².
+FLOAT32_REACH = 1e4
 PIECE_FRAMES = 128
 SHARD_FRAMES = 400  # For each component, at least.
 MAX_SHARDS, WHOLE_STEPS = 16, 2
@@ -39,7 +43,7 @@ def normalise_(log2_joint: Tensor, dim: int) -> tuple[Tensor, Tensor, Tensor]:
     return joint, total, (total.log() + top / LOG2_E).squeeze(dim)
 
 
-class GMM(Part, name="gmm"):
+class GMM(RegisteredModule, name="gmm"):
     """Diagonal Gaussians. EM stops when the mean log-likelihood gains less than `tol`."""
 
     def __init__(
@@ -48,11 +52,12 @@ class GMM(Part, name="gmm"):
         super().__init__()
         require_count("gmm", components=components, max_iter=max_iter)
         self.components, self.max_iter, self.tol, self.seed = components, max_iter, tol, seed
-        self.declare(parameters="means", buffers="weights variances centre")
+        self.means = empty_parameter()
+        self.weights, self.variances, self.centre = (empty_buffer() for _ in range(3))
 
     @torch.no_grad()
     def fit(self, frames: Any) -> Self:
-        frames = frames if isinstance(frames, Tensor) else torch.as_tensor(frames, device="cpu")
+        frames = as_tensor(frames)
         if frames.dim() != 2 or len(frames) < self.components or not frames.sum().isfinite():
             raise InputError(
                 f"a GMM of {self.components} components needs at least that many finite frames "
@@ -60,13 +65,12 @@ class GMM(Part, name="gmm"):
             )
         centre = frames.mean(0)
         floor = self._start(frames, centre)
-        # Clusters far apart for their width cancel away all of float32's digits in x² − 2xμ + μ².
-        precise = bool(((self.means - centre) ** 2 / self.variances).sum(1).max() > 1e4)
+        precise = bool(((self.means - centre) ** 2 / self.variances).sum(1).max() > FLOAT32_REACH)
         self.to(torch.float64 if precise else frames.dtype)
         rows = block_rows(max(self.components, 2 * frames.shape[1]), frames)
         shards = min(max(len(frames) // (SHARD_FRAMES * self.components), 1), MAX_SHARDS)
         shuffled = permutation(len(frames), self.seed, frames.device).chunk(shards)
-        parts = [[moments(frames[i] - self.centre) for i in own.split(rows)] for own in shuffled]
+        parts = [[moments(frames[i] - self.centre) for i in part.split(rows)] for part in shuffled]
         whole, previous = [block for part in parts for block in part], -math.inf
         for step in range(self.max_iter):
             # Early steps only need a direction, which a share of the frames gives as well.
@@ -84,21 +88,19 @@ class GMM(Part, name="gmm"):
     def _start(self, frames: Tensor, centre: Tensor) -> Tensor:
         """k-means on a sample, from k-means++ seeds. Returns the variance floor."""
         chosen = permutation(len(frames), self.seed, frames.device)
-        x = (frames[chosen[: max(SEED_FRAMES, 40 * self.components)]] - centre).double()
-        means = _spread_seeds(x[: max(2000, 8 * self.components)], self.components, self.seed)
+        many, few = (max(n, each * self.components) for n, each in (LLOYD_FRAMES, SEED_FRAMES))
+        x = (frames[chosen[:many]] - centre).double()
+        means = _spread_seeds(x[:few], self.components, self.seed)
         for _ in range(LLOYD_STEPS):
             nearest = torch.addmm(means.square().sum(1), x, means.T, alpha=-2).argmin(1)
             counts = group_reduce(torch.ones_like(nearest), nearest, self.components)
-            means = torch.where(
-                counts[:, None] > 0, group_reduce(x, nearest, len(means), "mean"), means
-            )
+            means = group_reduce(x, nearest, len(means), "mean").where(counts[:, None] > 0, means)
         residuals = (x - means[nearest]).square()
         pooled = residuals.mean(0) + 1e-6
-        variances = (group_reduce(residuals, nearest, len(means)) + pooled) / (counts[:, None] + 1)
-        weights = (counts + 1.0).double() / (len(x) + len(means))
-        self.learn(
-            centre=centre.double(), means=means + centre, variances=variances, weights=weights
-        )
+        counts = counts.double() + 1  # Each cluster gets one more frame, of the pooled variance.
+        self.variances = (group_reduce(residuals, nearest, len(means)) + pooled) / counts[:, None]
+        self.weights, self.centre = counts / counts.sum(), centre.double()
+        self.means = nn.Parameter(means + centre)
         return VARIANCE_FLOOR * pooled
 
     def _em_step(self, blocks: list[Tensor], floor: Tensor, stride: float = 1) -> Tensor:
@@ -121,23 +123,20 @@ class GMM(Part, name="gmm"):
         means, precision = means - self.centre, 1 / self.variances
         spread = (means.square() * precision + (2 * math.pi * self.variances).log()).sum(-1)
         constant = (self.weights.log() - spread / 2)[..., None]
-        return LOG2_E * torch.cat(
-            [constant, means * precision, -precision.expand_as(means) / 2], -1
-        )
+        linear, quadratic = means * precision, -precision.expand_as(means) / 2
+        return LOG2_E * torch.cat([constant, linear, quadratic], -1)
 
     def statistics(self, recordings: Sequence[Tensor]) -> Tensor:
         """(recordings, components, 1 + values): each component's share of a recording's frames,
         and the sum of their offsets from its mean."""
         frames = torch.cat(list(recordings)).to(self.means) - self.centre
-        lengths, coefficients = [len(own) for own in recordings], self.coefficients(self.means)
+        lengths, coefficients = list(map(len, recordings)), self.coefficients(self.means)
         # Pieces of equal length make one batched product, however long the recordings are.
         pieces = [-(-length // PIECE_FRAMES) for length in lengths]
         starts = frames.new_tensor([0, *accumulate(pieces)], dtype=torch.long) * PIECE_FRAMES
         moved = starts - starts.new_tensor([0, *accumulate(lengths)])
-        place = (
-            torch.arange(len(frames), device=frames.device)
-            + moved[owners_of(lengths, frames.device)]
-        )
+        place = moved[owners_of(lengths, frames.device)]
+        place += torch.arange(len(frames), device=frames.device)
         padded = frames.new_zeros(sum(pieces) * PIECE_FRAMES, 1 + frames.shape[1])
         padded = padded.index_copy_(0, place, pad(frames, (1, 0), value=1.0))
         sums = []
@@ -153,11 +152,11 @@ class GMM(Part, name="gmm"):
         """(models, frames), under mixtures that differ from this one in means (models, ...)."""
         coefficients = self.coefficients(means)
         linear = 1 + frames.shape[1]
-        own, shared = coefficients[..., :linear].flatten(0, 1), coefficients[0, :, linear:]
+        each, shared = coefficients[..., :linear].flatten(0, 1), coefficients[0, :, linear:]
         results = []
-        for block in frames.split(max(64, block_rows(len(own), frames))):
+        for block in frames.split(max(64, block_rows(len(each), frames))):
             terms = moments(block - self.centre).T
-            joint = (own @ terms[:linear]).view(*means.shape[:2], -1).add_(shared @ terms[linear:])
+            joint = (each @ terms[:linear]).view(*means.shape[:2], -1).add_(shared @ terms[linear:])
             results.append(normalise_(joint, 1)[2])
         return torch.cat(results, 1)
 

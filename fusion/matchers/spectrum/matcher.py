@@ -7,26 +7,33 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from fusion.errors import require_count, require_positive
 from fusion.frontends.speech import Speech
 from fusion.matchers.base import Matcher, by_subject, spread_sample
 from fusion.matchers.cohort import CohortMatcher
 from fusion.matchers.spectrum.features import spectral_features
 from fusion.matchers.spectrum.gmm import GMM
-from fusion.registry import require_count, require_positive
+from fusion.registry import empty_buffer
 from fusion.tensors import group_reduce, owners_of, permutation
 
 MAX_NUISANCE_SUBJECTS, MAX_NUISANCE_SAMPLES = 64, 256
 
 
-class Spectrum(Matcher):
+class SpectralMatcher(Matcher):
     """Frequency-filtered features under a universal background model."""
 
     modality = "voice"
-    feature_settings = ("bands", "range_db")
+    feature_settings, feature_weights = ("bands", "range_db"), ()
 
-    def configure(
-        self, ubm: GMM, relevance: float, bands: int, range_db: float, max_frames: int
+    def __init__(
+        self,
+        ubm: GMM,
+        relevance: float = 16.0,
+        bands: int = 20,
+        range_db: float = 30.0,
+        max_frames: int = 500_000,
     ) -> None:
+        super().__init__()
         require_positive("spectral", relevance=relevance, range_db=range_db)
         require_count("spectral", bands=bands, max_frames=max_frames)
         self.ubm, self.relevance, self.max_frames = ubm, relevance, max_frames
@@ -45,19 +52,8 @@ class Spectrum(Matcher):
         return statistics[..., 1:] / (statistics[..., :1] + self.relevance)
 
 
-class LikelihoodMatcher(Spectrum, name="spectral"):
+class LikelihoodMatcher(SpectralMatcher, name="spectral"):
     """MAP-adapted means, scored by the mean frame log-likelihood ratio."""
-
-    def __init__(
-        self,
-        ubm: GMM,
-        relevance: float = 16.0,
-        bands: int = 20,
-        range_db: float = 30.0,
-        max_frames: int = 500_000,
-    ) -> None:
-        super().__init__()
-        self.configure(ubm, relevance, bands, range_db, max_frames)
 
     def enrol(self, features: Sequence[Tensor]) -> Tensor:
         return self.ubm.means + self.offsets(self.ubm.statistics(features).sum(0))
@@ -70,7 +66,7 @@ class LikelihoodMatcher(Spectrum, name="spectral"):
         return group_reduce(ratios, owners, len(probes), "mean")[..., None]
 
 
-class SupervectorMatcher(Spectrum, CohortMatcher, name="supervector"):
+class SupervectorMatcher(SpectralMatcher, CohortMatcher, name="supervector"):
     """The cosine between the MAP offsets of probe and claim, scaled as in the KL divergence.
 
     With `compensate`, directions in which one training speaker's recordings differ are damped.
@@ -86,18 +82,16 @@ class SupervectorMatcher(Spectrum, CohortMatcher, name="supervector"):
         compensate: bool = True,
         cohort: bool = True,
     ) -> None:
-        super().__init__(cohort)
-        self.configure(ubm, relevance, bands, range_db, max_frames)
-        self.compensate = compensate
-        self.declare(buffers="nuisance")
+        super().__init__(ubm, relevance, bands, range_db, max_frames)
+        self.compensate, self.cohort, self.nuisance = compensate, cohort, empty_buffer()
 
     def fit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
         super().fit(features, subjects)
-        self.learn(nuisance=self.ubm.means.new_zeros(0, self.ubm.means.numel()))
-        people = [own for own in by_subject(subjects) if len(own) > 1 and self.compensate]
+        self.nuisance = self.ubm.means.new_zeros(0, self.ubm.means.numel())
+        people = [person for person in by_subject(subjects) if len(person) > 1 and self.compensate]
         people, residuals = spread_sample(people, MAX_NUISANCE_SUBJECTS), []
-        for own in people:
-            chosen = spread_sample(own, MAX_NUISANCE_SAMPLES // len(people))
+        for person in people:
+            chosen = spread_sample(person, MAX_NUISANCE_SAMPLES // len(people))
             vectors = self._supervectors(self.ubm.statistics([features[i] for i in chosen]))
             residuals.append(vectors - vectors.mean(0))
         if residuals:
@@ -107,7 +101,7 @@ class SupervectorMatcher(Spectrum, CohortMatcher, name="supervector"):
             noise = power[len(people) :].quantile(0.25).clamp(min=1e-12)
             strong = power > noise
             scale = ((1 - noise / power[strong]) / power[strong]).sqrt()
-            self.learn(nuisance=((mixes[:, strong] * scale).T @ within).to(self.ubm.means))
+            self.nuisance = ((mixes[:, strong] * scale).T @ within).to(self.ubm.means).detach()
         return self
 
     def _supervectors(self, statistics: Tensor) -> Tensor:

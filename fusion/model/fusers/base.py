@@ -3,11 +3,11 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from fusion.registry import Part
+from fusion.registry import RegisteredModule
 from fusion.splits import Folds
 
 
-class Fuser(Part):
+class Fuser(RegisteredModule):
     """Maps normalised scores (trials, inputs) to one score (trials,), higher for genuine."""
 
     @property

@@ -1,11 +1,11 @@
 from typing import Any, Self
 
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from fusion.model.checks import training_data
+from fusion.errors import require_positive
+from fusion.metrics.roc import training_data
 from fusion.model.fusers.base import Fuser
-from fusion.registry import require_positive
+from fusion.registry import empty_parameter
 from fusion.solvers.newton import LOGISTIC, balancing_weights, minimise, signed_rows
 
 
@@ -19,7 +19,7 @@ class LogisticFusion(Fuser, name="logistic"):
         super().__init__()
         require_positive("logistic", C=C)
         self.C, self.non_negative = C, non_negative
-        self.declare(parameters="weight bias")
+        self.weight, self.bias = empty_parameter(), empty_parameter()
 
     @property
     def monotone(self) -> bool:
@@ -29,8 +29,8 @@ class LogisticFusion(Fuser, name="logistic"):
         x, genuine = training_data(x, labels)
         centre, cost = x.mean(0), self.C * balancing_weights(genuine)
         rows = signed_rows(x - centre, genuine)
-        w = minimise(rows, cost, LOGISTIC, torch.zeros_like(rows[0]), self.non_negative)
-        self.learn(weight=w[1:], bias=w[0] - centre @ w[1:])
+        w = minimise(rows, cost, LOGISTIC, non_negative=self.non_negative * x.shape[1])
+        self.weight, self.bias = nn.Parameter(w[1:]), nn.Parameter(w[0] - centre @ w[1:])
         return self
 
     def forward(self, x: Tensor) -> Tensor:

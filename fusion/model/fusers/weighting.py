@@ -1,10 +1,10 @@
 from typing import Any, Self
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from fusion.metrics.roc import eer
-from fusion.model.checks import training_data
+from fusion.metrics.roc import eer, training_data
 from fusion.model.fusers.base import Fuser
+from fusion.registry import empty_parameter
 
 
 class MatcherWeighting(Fuser, name="weighting"):
@@ -12,7 +12,7 @@ class MatcherWeighting(Fuser, name="weighting"):
 
     def __init__(self) -> None:
         super().__init__()
-        self.declare(parameters="weight")
+        self.weight = empty_parameter()
 
     @property
     def monotone(self) -> bool:
@@ -22,7 +22,7 @@ class MatcherWeighting(Fuser, name="weighting"):
         x, genuine = training_data(x, labels)
         # An EER of zero only says that the true one is below what these trials can resolve.
         errors = x.new_tensor([eer(column, genuine) for column in x.T]).clamp(min=0.5 / len(x))
-        self.learn(weight=(1 / errors) / (1 / errors).sum())
+        self.weight = nn.Parameter((1 / errors) / (1 / errors).sum())
         return self
 
     def forward(self, x: Tensor) -> Tensor:

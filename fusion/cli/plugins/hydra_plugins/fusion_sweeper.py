@@ -2,17 +2,26 @@
 
 from typing import Any
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.plugins import Plugins
+from hydra.plugins.sweeper import Sweeper
 
 from fusion.errors import InputError
 
 
-class Sweeper(BasicSweeper):
-    def sweep(self, arguments: list[str]) -> Any:
-        assert self.config is not None and self.launcher and self.hydra_context
-        if "sweep" not in self.config:
+class ResumingSweeper(Sweeper):
+    """Hydra's own stops at the first failure, and repeats the jobs that have finished."""
+
+    def __init__(self, max_batch_size: int | None, params: dict[str, str] | None) -> None:
+        self.params = [f"{key}={values}" for key, values in (params or {}).items()]
+
+    def setup(self, **context: Any) -> None:
+        self.context = context
+
+    def sweep(self, arguments: list[str]) -> None:
+        config, loader = self.context["config"], self.context["hydra_context"].config_loader
+        if "sweep" not in config:
             raise InputError("only training sweeps; to compare runs, give model=[RUN1,RUN2]")
         from fusion.cli.sweep import Sweep
 
-        arguments = [*self._parse_config(), *arguments]
-        Sweep(self.config, self.launcher, self.hydra_context.config_loader, arguments).run()
+        launcher = Plugins.instance().instantiate_launcher(**self.context)
+        Sweep(config, launcher, loader, [*self.params, *arguments]).run()

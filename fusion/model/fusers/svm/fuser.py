@@ -2,37 +2,38 @@ import copy
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from fusion.errors import InputError
-from fusion.model.checks import training_data
+from fusion.errors import InputError, require_choice, require_count, require_positive
+from fusion.metrics.roc import training_data
 from fusion.model.fusers.base import Fuser
-from fusion.model.fusers.svm.exact import MAX_TRIALS, finish_exactly
 from fusion.model.fusers.svm.kernels import Basis, Polynomial, Rbf
 from fusion.model.fusers.svm.monotone import Monotone
-from fusion.model.fusers.svm.primal import HingeProblem, combine
+from fusion.model.fusers.svm.primal import decision_values
 from fusion.model.fusers.svm.search import Search
-from fusion.registry import require_choice, require_count, require_positive
-from fusion.solvers.newton import balancing_weights
+from fusion.registry import empty_parameter
 from fusion.splits import Folds, make_folds
 from fusion.trials import Trials
 
 AUTO = "auto"
-USUAL_CENTRES = 256
 
 
 class KernelSVM(Fuser, name="svm"):
     """A soft-margin SVM: min ½|w|² + C Σ max(0, 1 − y f(x)), solved in the primal.
 
     Args:
-        C: The cost of the hinge loss. `auto` chooses it on folds, and `fit` stores the choice.
+        C: The cost of the hinge loss. `auto` chooses it on folds; `C_` is the value used.
         kernel: rbf, poly, linear, or monotone, whose output never falls when an input rises.
         gamma: The kernel's scale, or `auto`. None is 1 / inputs, or 1 for the monotone kernel.
+            `gamma_` is the value used.
         balanced: Give the two classes equal total weight.
         max_centres: The most kernel centres to use; fewer are used when they suffice. With None,
-            `fit` goes on to the exact kernel if 256 do not, or to 1,024 for many trials.
+            the fit goes on to the exact kernel if 256 do not, or to 1,024 for many trials.
         tol: The fraction of the objective that each approximation may cost.
     """
+
+    C_: float
+    gamma_: float
 
     def __init__(
         self,
@@ -56,63 +57,36 @@ class KernelSVM(Fuser, name="svm"):
         self.balanced, self.max_centres, self.tol = balanced, max_centres, tol
         plain = {"monotone": Monotone, "rbf": Rbf, "linear": Basis}
         self.basis = plain[kernel]() if kernel in plain else Polynomial(degree, coef0)
-        self.declare(parameters="weight bias")
+        self.weight, self.bias = empty_parameter(), empty_parameter()
 
     @property
     def monotone(self) -> bool:
         return self.basis.non_negative
 
     def caption(self) -> str:
-        return f"{self.kernel} SVM\nC = {self.C:.2g}"
+        return f"{self.kernel} SVM\nC = {self.C_:.2g}"
 
-    @torch.no_grad()
     def fit(self, x: Tensor, labels: Any) -> Self:
         x, genuine = training_data(x, labels)
+        folds = Folds(genuine[None][:0], genuine, "nothing")
         if AUTO in (self.C, self.gamma):
-            self.cross_fit(x, genuine, make_folds(Trials([], x[:, :0], genuine), 0))
-            return self
-        self.basis.learn_features(x, genuine)
-        self.basis.place(x, genuine, self._first_gamma(x))
-        problem, small = HingeProblem(self.basis, x, genuine, self.tol), len(x) <= MAX_TRIALS
-        cost = float(self.C) * self._weights(genuine, torch.ones_like(genuine))
-        w = problem.solve(cost, self.max_centres or (USUAL_CENTRES if small else 4 * USUAL_CENTRES))
-        weight, bias = problem.weights(w), w[0]
-        if problem.whitening and problem.wants_centres and small and not self.max_centres:
-            kernel = problem.whitening.basis
-            weight, bias = finish_exactly(kernel, x, genuine, cost, weight, bias, self.tol)
-        self.learn(weight=weight, bias=bias)
+            folds = make_folds(Trials([], x[:, :0], genuine), 0)
+        self.cross_fit(x, genuine, folds)
         return self
 
     @torch.no_grad()
     def cross_fit(self, x: Tensor, genuine: Tensor, folds: Folds) -> list[Self]:
-        x, genuine = training_data(x, genuine)
-        centres = self.max_centres or USUAL_CENTRES
-        search = Search(self.basis, x, genuine, folds, self._weights, self.tol, centres)
+        search = Search(self.basis, x, genuine, folds, self.balanced, self.tol, self.max_centres)
         C = None if self.C == AUTO else float(self.C)
-        best = search.run(C, self._first_gamma(x), self.gamma == AUTO and self.kernel != "linear")
-        self.C, self.gamma = best.C, best.gamma
-        twins = [copy.deepcopy(self) for _ in folds.training]
-        for svm, basis, w in zip(
-            [self, *twins], search.bases_of(best), best.solutions, strict=True
-        ):
-            svm.basis = basis
-            svm.learn(weight=w[1:], bias=w[0])
-        return twins
-
-    def _first_gamma(self, x: Tensor) -> float:
-        return (
-            self.gamma
-            if isinstance(self.gamma, int | float)
-            else self.basis.usual_gamma(x.shape[1])
-        )
-
-    def _weights(self, genuine: Tensor, rows: Tensor) -> Tensor:
-        """Each trial's share of C: zero outside `rows`, and one on average over all the trials."""
-        weights = rows.double()
-        if self.balanced:
-            weights[rows] = balancing_weights(genuine[rows])
-        return weights / weights.mean()
+        usual = self.basis.usual_gamma(x.shape[1])
+        gamma = usual if self.gamma is None or self.gamma == AUTO else float(self.gamma)
+        chosen = search.best(C, gamma, vary_gamma=self.gamma == AUTO and self.kernel != "linear")
+        self.C_, self.gamma_ = chosen.C, chosen.gamma
+        by_fold = [copy.deepcopy(self) for _ in folds.training]
+        for svm, (basis, w) in zip([self, *by_fold], search.finish(chosen), strict=True):
+            svm.basis, svm.bias, svm.weight = basis, nn.Parameter(w[0]), nn.Parameter(w[1:])
+        return by_fold
 
     def forward(self, x: Tensor) -> Tensor:
         weight = self.weight.clamp(min=0) if self.monotone else self.weight
-        return combine(self.basis, x.to(weight.dtype), weight, self.bias).to(x.dtype)
+        return decision_values(self.basis, x.to(weight.dtype), weight, self.bias).to(x.dtype)

@@ -3,23 +3,26 @@
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from fusion.registry import Part
+from fusion.registry import RegisteredModule, empty_buffer, empty_parameter
 from fusion.tensors import LOG2_E, permutation
 
-JITTER = 1e-10
+JITTER = 1e-10  # Of the kernel's diagonal, so that equal centres can still be factorised.
+MIN_PIVOT = 1000 * JITTER  # A centre that adds less than this to the others' span adds only noise.
+SPARE_DRAWS = 1.5  # More centres are drawn than wanted, since some add nothing.
+FAR_FROM_ZERO = 30  # Standard deviations: beyond this, a polynomial loses its digits.
 
 
-class Basis(Part):
+class Basis(RegisteredModule):
     """Maps scores (trials, inputs) to features (trials, size). This one is the linear kernel."""
 
     non_negative = False
 
     def __init__(self) -> None:
         super().__init__()
-        self.declare(parameters="log_scale", buffers="origin")
+        self.origin, self.log_scale = empty_buffer(), empty_parameter()
 
     def usual_gamma(self, inputs: int) -> float:
         return 1 / inputs
@@ -31,7 +34,7 @@ class Basis(Part):
         return x[:, :0]
 
     def place(self, x: Tensor, genuine: Tensor, gamma: float) -> None:
-        self.learn(origin=x.mean(0), log_scale=torch.zeros_like(x[0]))
+        self.origin, self.log_scale = x.mean(0), nn.Parameter(torch.zeros_like(x[0]))
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.origin) * self.log_scale.exp()
@@ -42,11 +45,11 @@ class CentredKernel(Basis):
 
     def __init__(self) -> None:
         super().__init__()
-        self.declare(buffers="centres")
+        self.centres = empty_buffer()
 
     def place(self, x: Tensor, genuine: Tensor, gamma: float) -> None:
-        log_scale = torch.full_like(x[0], math.log(gamma) / 2)
-        self.learn(origin=x.mean(0), log_scale=log_scale, centres=x[:0])
+        self.origin, self.centres = x.mean(0), x[:0].clone()
+        self.log_scale = nn.Parameter(torch.full_like(x[0], math.log(gamma) / 2))
 
     def gram(self, x: Tensor, centres: Tensor) -> Tensor:
         raise NotImplementedError
@@ -73,8 +76,7 @@ class Rbf(CentredKernel):
 
 
 class Polynomial(CentredKernel):
-    """(γ x·c + coef0) ** degree. An input so far from zero that this would lose its digits is
-    centred first."""
+    """(γ x·c + coef0) ** degree. Only an input that lies far from zero is centred."""
 
     def __init__(self, degree: int, coef0: float) -> None:
         super().__init__()
@@ -82,7 +84,7 @@ class Polynomial(CentredKernel):
 
     def place(self, x: Tensor, genuine: Tensor, gamma: float) -> None:
         super().place(x, genuine, gamma)
-        self.origin *= self.origin.abs() > 30 * x.std(0)
+        self.origin *= self.origin.abs() > FAR_FROM_ZERO * x.std(0)
 
     def gram(self, x: Tensor, centres: Tensor) -> Tensor:
         return (Basis.forward(self, x) @ Basis.forward(self, centres).T + self.coef0) ** self.degree
@@ -111,16 +113,17 @@ class Whitening:
     def grow(self, x: Tensor, importance: Tensor, count: int) -> bool:
         """Add up to `count` rows of `x` as centres, drawn by importance; whether any was new."""
         luck = (permutation(len(x), len(self.factor), x.device) + 1) / (len(x) + 1)
-        drawn = x[(importance / -luck.log()).topk(min(len(x), count * 3 // 2)).indices]
+        drawn = x[(importance / -luck.log()).topk(min(len(x), int(SPARE_DRAWS * count))).indices]
         known, scale = self(drawn), self.basis.diagonal(drawn)
         unexplained = self.basis.gram(drawn, drawn) - known @ known.T
         unexplained.diagonal().add_(JITTER * scale + 1e-300)
-        pivots = torch.linalg.cholesky_ex(unexplained).L.diagonal() ** 2
-        new = (pivots > 1000 * JITTER * scale + 1e-200).nonzero()[:count, 0]
+        factor, failed = torch.linalg.cholesky_ex(unexplained)
+        pivots = factor.diagonal()[: int(failed) - 1 if failed else None] ** 2
+        new = (pivots > MIN_PIVOT * scale[: len(pivots)] + 1e-200).nonzero()[:count, 0]
         corner, failed = torch.linalg.cholesky_ex(unexplained[new][:, new])
         if failed or not len(new):
             return False
         below = torch.cat([known[new], corner], 1)
         self.factor = torch.cat([pad(self.factor, (0, len(new))), below])
-        self.basis.learn(centres=torch.cat([self.basis.centres, drawn[new]]))
+        self.basis.centres = torch.cat([self.basis.centres, drawn[new]])
         return True

@@ -1,4 +1,4 @@
-"""Two guesses at the fused score that have few parameters, and never fall when an input rises."""
+"""Two pilot fusions, which have few parameters and never fall when an input rises."""
 
 from typing import Self
 
@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.special import ndtri
 
 from fusion.metrics.roc import eer
-from fusion.model.normalizers import ImpostorEqualizer, spread
-from fusion.registry import Part
+from fusion.model.normalizers import ImpostorEqualizer
+from fusion.registry import RegisteredModule, empty_buffer
 from fusion.solvers.newton import LOGISTIC, balancing_weights, minimise, signed_rows
-from fusion.tensors import group_reduce, sample_per_class
+from fusion.tensors import group_reduce, sample_per_class, spread
 
 MAX_TRIALS = 10_000  # Of each class.
 TOTAL_COST = 100  # Of the logistic loss, against a unit penalty on the weights.
@@ -18,7 +18,7 @@ LLOYD_STEPS = 8
 FLOOR = 0.01
 
 
-class Guesses(Part):
+class PilotFusions(RegisteredModule):
     """Scores (trials, inputs) to (trials, 2), each about 1 higher for genuine trials.
 
     The first is a weighted sum of the inputs' impostor deviates, which needs very few genuine
@@ -29,22 +29,22 @@ class Guesses(Part):
     def __init__(self) -> None:
         super().__init__()
         self.deviates = ImpostorEqualizer()
-        self.declare(buffers="floor weights lines gain")
+        self.floor, self.weights, self.lines, self.gain = (empty_buffer() for _ in range(4))
 
     def fit(self, x: Tensor, genuine: Tensor) -> Self:
         self.deviates.fit(x, genuine)
         rows = sample_per_class(genuine, MAX_TRIALS, 0)
         x, genuine = x[rows], genuine[rows]
         # Below the impostors' range a score says no more, and is often a matcher's failure.
-        self.learn(floor=x[~genuine].quantile(FLOOR, 0))
+        self.floor = x[~genuine].quantile(FLOOR, 0)
         x = x.maximum(self.floor)
         kind = torch.zeros_like(rows).masked_scatter(~genuine, _two_kinds(x[~genuine] / spread(x)))
         lines = [_line_against(x, genuine, ~genuine & (kind == k)) for k in kind[~genuine].unique()]
-        weights = _fisher_weights(self.deviates(x), genuine)
-        self.learn(weights=weights, lines=torch.stack(lines, 1), gain=x.new_ones(2))
+        self.weights = _fisher_weights(self.deviates(x), genuine)
+        self.lines, self.gain = torch.stack(lines, 1), x.new_ones(2)
         found = self(x)
         gap = found[genuine].median(0).values - found[~genuine].median(0).values
-        self.learn(gain=1 / torch.maximum(gap, spread(found).clamp(min=0.1)))
+        self.gain = 1 / torch.maximum(gap, spread(found).clamp(min=0.1))
         return self
 
     def forward(self, x: Tensor) -> Tensor:
@@ -79,6 +79,6 @@ def _line_against(x: Tensor, genuine: Tensor, kind: Tensor) -> Tensor:
     used, scale = genuine | kind, spread(x)
     rows = signed_rows((x[used] - x.mean(0)) / scale, genuine[used])
     cost = TOTAL_COST * balancing_weights(genuine[used]) / len(rows)
-    w = minimise(rows, cost, LOGISTIC, torch.zeros_like(rows[0]), True, 1e-5)
+    w = minimise(rows, cost, LOGISTIC, non_negative=x.shape[1], tolerance=1e-5)
     weights, share = w[1:].relu() / scale, kind.sum() / (~genuine).sum()
     return torch.cat([w[:1] - x.mean(0) @ weights - share.log(), weights])

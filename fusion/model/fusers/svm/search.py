@@ -1,32 +1,36 @@
 """Fitting an SVM on all the trials and on each fold, and choosing its C and gamma."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from fusion.model.fusers.svm.kernels import Basis
+from fusion.model.fusers.svm.exact import MAX_TRIALS, finish_exactly
+from fusion.model.fusers.svm.kernels import Basis, CentredKernel
 from fusion.model.fusers.svm.primal import HingeProblem
+from fusion.solvers.newton import balancing_weights
 from fusion.solvers.selection import fold_losses, simplest_good
 from fusion.splits import Folds
 
 #: The values tried: C times the number of trials, and gamma over its usual value.
-TOTAL_COSTS = (120, 2000, 30_000)
-GAMMA_FACTORS = (0.25, 4)
-#: Tried first with the monotone kernel, which then keeps to its guesses.
-GUESSING_COSTS = (0.5, 8)
+TOTAL_COSTS, GAMMA_FACTORS = (120, 2000, 30_000), (0.25, 4)
+PILOT_COSTS = (0.5, 8)  # Tried first with the monotone kernel, which then keeps to its pilots.
+SEPARATED = 0.9  # With every margin above this there is no loss left for a larger C to lower.
+#: Beyond the first the exact kernel is quicker, unless the trials are too many for it.
+USUAL_CENTRES, MOST_CENTRES = 256, 1024
 
 
-class Fits(NamedTuple):
-    """(bias, weights) and every trial's score, for the whole and then for each fold."""
+class Candidate(NamedTuple):
+    """(bias, weights) and every trial's margin, for the whole and then for each fold."""
 
     C: float
     gamma: float
     basis: Basis
+    lacks_centres: bool
     solutions: list[Tensor]
-    scores: Tensor
+    margins: list[Tensor]
 
 
 class Search:
@@ -38,20 +42,26 @@ class Search:
         x: Tensor,
         genuine: Tensor,
         folds: Folds,
-        weights: Callable[[Tensor, Tensor], Tensor],
+        balanced: bool,
         gap: float,
-        centres: int,
+        max_centres: int | None,
     ) -> None:
-        self.x, self.genuine, self.folds, self.gap, self.centres = x, genuine, folds, gap, centres
-        masks = [torch.ones_like(genuine), *folds.training]
-        self.weights = [weights(genuine, rows) for rows in masks]
-        self.bases = [copy.deepcopy(basis) for _ in masks]
-        for own, rows in zip(self.bases, masks, strict=True):
-            own.learn_features(x[rows], genuine[rows])
-        self.learned = [own.learned_features(x) for own in self.bases]
+        self.x, self.genuine, self.folds, self.gap = x, genuine, folds, gap
+        self.exact = max_centres is None and len(x) <= MAX_TRIALS
+        self.centres = max_centres or (USUAL_CENTRES if self.exact else MOST_CENTRES)
+        self.bases, self.shares = [], []
+        for rows in (torch.ones_like(genuine), *folds.training):
+            self.bases.append(copy.deepcopy(basis))
+            self.bases[-1].learn_features(x[rows], genuine[rows])
+            share = rows.double()
+            if balanced:
+                share[rows] = balancing_weights(genuine[rows])
+            # A fold has the whole's total cost, so that its fit is on the same scale.
+            self.shares.append(share / share.mean())
+        self.learned = [basis.learned_features(x) for basis in self.bases]
 
-    def run(self, C: float | None, gamma: float, vary_gamma: bool) -> Fits:
-        totals = GUESSING_COSTS * self.bases[0].non_negative + TOTAL_COSTS
+    def best(self, C: float | None, gamma: float, vary_gamma: bool) -> Candidate:
+        totals = PILOT_COSTS * self.bases[0].non_negative + TOTAL_COSTS
         costs = [C] if C else [total / len(self.x) for total in totals]
         best = next(self._path(gamma, costs)) if C else self._choose(self._path(gamma, costs))
         if vary_gamma:
@@ -61,35 +71,40 @@ class Search:
                 best = self._choose(self._path(best.gamma, costs))
         return best
 
-    def bases_of(self, fits: Fits) -> list[Basis]:
-        """The placed basis, with the learned features (its children) of the whole and each fold."""
-        swaps = [
-            zip(map(id, fits.basis.children()), own.children(), strict=True) for own in self.bases
-        ]
-        return [copy.deepcopy(fits.basis, dict(swap)) for swap in swaps]
+    def finish(self, chosen: Candidate) -> Iterator[tuple[Basis, Tensor]]:
+        """The basis and (bias, weights) of the whole and of each fold."""
+        for learner, share, w in zip(self.bases, self.shares, chosen.solutions, strict=True):
+            basis = copy.deepcopy(chosen.basis)
+            for name, learned_features in learner.named_children():
+                setattr(basis, name, learned_features)
+            if self.exact and chosen.lacks_centres and isinstance(basis, CentredKernel):
+                x, genuine, cost = (v[share > 0] for v in (self.x, self.genuine, chosen.C * share))
+                w = finish_exactly(basis, x, genuine, cost, w, self.gap)
+            yield basis, w
 
-    def _choose(self, candidates: Iterable[Fits]) -> Fits:
-        return simplest_good(
-            (fits, fold_losses(fits.scores[1:], fits.scores[0], self.genuine, self.folds))
-            for fits in candidates
-        )
+    def _choose(self, candidates: Iterable[Candidate]) -> Candidate:
+        def losses(candidate: Candidate) -> Tensor:
+            scores = torch.stack(candidate.margins) * (2 * self.genuine - 1)
+            return fold_losses(scores[1:], scores[0], self.genuine, self.folds)
 
-    def _path(self, gamma: float, costs: Sequence[float]) -> Iterator[Fits]:
+        return simplest_good((candidate, losses(candidate)) for candidate in candidates)
+
+    def _path(self, gamma: float, costs: Sequence[float]) -> Iterator[Candidate]:
         basis = copy.deepcopy(self.bases[0])
         basis.place(self.x, self.genuine, gamma)
         problem = HingeProblem(basis, self.x, self.genuine, self.gap)
         # The largest C needs the most centres, so it is the one that chooses them.
-        start = problem.solve(costs[-1 if problem.whitening else 0] * self.weights[0], self.centres)
-        problem.keep_features()
+        solved_C = costs[-1 if problem.whitening else 0]
+        whole = problem.solve(solved_C * self.shares[0], self.centres)
         for C in costs:
-            solutions: list[Tensor] = []
-            margins = []
-            for weights, learned in zip(self.weights, self.learned, strict=True):
-                problem.replace_first(learned)
-                w = problem.refine(C * weights, start)
-                start = start if solutions else w
+            solutions, margins = [], []
+            for fit, (share, learned) in enumerate(zip(self.shares, self.learned, strict=True)):
+                if len(self.folds.training):
+                    problem.keep_features(learned)
+                w = whole if (fit, C) == (0, solved_C) else problem.refine(C * share, whole)
+                whole, solved_C = (whole, solved_C) if fit else (w, C)
                 solutions.append(torch.cat([w[:1], problem.weights(w)]))
                 margins.append(problem.margins(w))
-            yield Fits(C, gamma, basis, solutions, torch.stack(margins) * (2 * self.genuine - 1))
-            if margins[0].min() > 0.9:  # With no loss left, a larger C changes nothing.
+            yield Candidate(C, gamma, basis, problem.lacks_centres, solutions, margins)
+            if margins[0].min() > SEPARATED:
                 return

@@ -1,19 +1,24 @@
 """A tree of steps: checking its wiring against the scores at hand, and running it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import copy
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from typing import cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fusion.errors import InputError
 from fusion.model.step import Step
+from fusion.registry import RegisteredModule, empty_buffer
+from fusion.tensors import in_blocks
 
 FUSED = "fused"
+HUGE = 1e150  # The square of anything larger overflows.
 
 
 def wire(steps: Sequence[Step], scores: Sequence[str], absent: Sequence[str] = ()) -> list[Step]:
-    """The steps with their globs expanded.
+    """Copies of the steps with their globs expanded.
 
     `absent` names scores that are known not to exist, such as the face in a corpus of voices.
     They are passed over, and so is a step that reads nothing else.
@@ -23,7 +28,7 @@ def wire(steps: Sequence[Step], scores: Sequence[str], absent: Sequence[str] = (
         raise InputError(f"a topology's steps need distinct names, and the last must be '{FUSED}'")
     available = [score for score in scores if score not in names]
     absent, unread, wired = list(absent), list(available), []
-    for step in steps:
+    for step in map(copy.deepcopy, steps):
         inputs: list[str] = []
         for pattern in step.inputs:
             found = list(unread) if pattern == "*" else _matching(pattern, available)
@@ -51,13 +56,24 @@ def _matching(pattern: str, names: Sequence[str]) -> list[str]:
     return [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]
 
 
-def inputs_of(step: Step, columns: Mapping[str, Tensor]) -> Tensor:
-    return torch.stack([columns[name] for name in step.inputs], 1)
+class Tree(RegisteredModule, name="tree"):
+    """Scores (trials, inputs), NaN where missing, to every step's output (trials, steps)."""
 
+    def __init__(self, inputs: Sequence[str], steps: Sequence[Step]) -> None:
+        super().__init__()
+        self.inputs, self.steps = list(inputs), cast(Sequence[Step], nn.ModuleList(steps))
+        self.sign, self.finite_range = empty_buffer(), empty_buffer()
 
-def run_tree(steps: Iterable[Step], scores: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The output of every step."""
-    outputs: dict[str, Tensor] = {}
-    for step in steps:
-        outputs[step.name] = step(inputs_of(step, {**scores, **outputs}))
-    return outputs
+    def orient(self, scores: Tensor) -> dict[str, Tensor]:
+        """Named columns in which higher is better, with infinities at the ends of dev's range."""
+        scores = torch.where(scores.abs() > HUGE, scores.clamp(*self.finite_range), scores)
+        return dict(zip(self.inputs, (scores * self.sign).unbind(1), strict=True))
+
+    def forward(self, scores: Tensor) -> Tensor:
+        return in_blocks(self._run, scores, len(self.inputs))
+
+    def _run(self, scores: Tensor) -> Tensor:
+        columns = self.orient(scores)
+        for step in self.steps:
+            columns[step.name] = step(step.gather(columns))
+        return torch.stack([columns[step.name] for step in self.steps], 1)

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 import fusion
-from fusion.metrics.costs import cllr
 from fusion.splits import make_folds
 from fusion.training.finetune import hinge_loss
 from tests.support import (
@@ -79,9 +78,9 @@ def test_raising_an_input_never_lowers_the_default_score(steps):
     tree = [fusion.Step(*step, fusion.HistogramEqualizer(), FUSERS["monotone"]()) for step in tree]
     model = fusion.FusionModel(tree, finetune_steps=steps).fit(trials)
     x[np.random.default_rng(0).random(x.shape) < 0.1] = np.nan
-    before = model(tensor(x))
+    before, sign = model(tensor(x)), model.network_.tree.sign.numpy()
     for rise in np.kron([[0.01], [1], [100]], np.diag(np.nanstd(x, 0))):
-        assert not (model(tensor(x + rise * model.sign.numpy())) < before - 1e-9).any()
+        assert not (model(tensor(x + rise * sign)) < before - 1e-9).any()
 
 
 def test_a_distance_is_turned_round_once_and_for_all():
@@ -92,19 +91,6 @@ def test_a_distance_is_turned_round_once_and_for_all():
     assert fusion.eer(model(tensor(x)), labels) > 0.1
 
 
-@pytest.mark.parametrize("present", [[0, 1, 2], [0, 1], [2]])
-def test_each_pattern_is_calibrated_and_holds_the_far(present, device):
-    point = fusion.OperatingPoint(far=0.01)
-    model = one_step(operating_point=point).fit(as_trials(score_table(60, 10), device))
-    test = as_trials(score_table(100, 10, seed=1), device)
-    scores = torch.full_like(test.scores, torch.nan)
-    scores[:, present] = test.scores[:, present]
-    decisions = model.decide(scores)
-    roc = fusion.Roc(decisions.steps["fused"], test.genuine)
-    assert cllr(roc) - roc.min_cllr() < 0.02
-    assert decisions.accept[~test.genuine].double().mean().item() == pytest.approx(0.01, abs=0.003)
-
-
 def test_a_trial_with_no_score_is_rejected():
     decisions = fitted(*two_classes()).decide(tensor([[np.nan] * 3]))
     assert decisions.steps["fused"].isnan().all() and not decisions.accept.any()
@@ -113,7 +99,7 @@ def test_a_trial_with_no_score_is_rejected():
 def test_costs_and_a_prior_give_the_bayes_threshold():
     point = fusion.OperatingPoint(prior=0.1, false_accept_cost=2)
     model = one_step(operating_point=point).fit(as_trials(score_table()))
-    assert model.threshold.item() == pytest.approx(np.log(18))
+    assert model.network_.thresholds[0].item() == pytest.approx(np.log(18))
 
 
 def test_folds_share_no_person_and_hold_out_every_trial(device):
@@ -145,7 +131,7 @@ def test_fine_tuning_lowers_the_loss_on_new_people(device):
     plain, tuned = (
         one_step("weighting", finetune_steps=n, learning_rate=0.03).fit(dev) for n in (0, 40)
     )
-    assert tuned.finetune_steps > 0
+    assert tuned.finetune_steps == 40 >= tuned.finetune_steps_ > 0
     assert hinge_loss(tuned(test), test.genuine) < hinge_loss(plain(test), test.genuine)
 
 

@@ -1,0 +1,78 @@
+"""All that only files of format 1 need. Their templates open as they are."""
+
+import re
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fusion.io.checkpoints import restore
+from fusion.training.calibration import calibrate_incomplete
+
+#: A run's config.yaml named its data by an import path.
+DATA_KINDS = {
+    "fusion.system.score_source.ScoreSource": "scores",
+    "fusion.system.sources.CorpusSource": "corpus",
+    "fusion.system.sources.Synthetic": "synthetic",
+    "fusion.system.sources.LibrispeechOrl": "librispeech_orl",
+}
+RENAMED = {
+    r"^fusion\.(steps|sign|finite_range)": r"fusion.network_.tree.\1",
+    r"^fusion\.line": "fusion.network_.line",
+    r"^fusion\.fold_trees\.(\d+)": r"fusion.held_out_.trees.\1.steps",
+    r"^fusion\.dev_": "fusion.held_out_.",
+    r"\.basis\.guesses\.": ".basis.pilots.",
+}
+
+
+def data_settings(data: dict[str, Any]) -> dict[str, Any]:
+    target = data.pop("_target_", None)
+    return data if target is None else {"kind": DATA_KINDS.get(target, target), **data}
+
+
+@torch.no_grad()
+def restore_system(description: dict[str, Any], state: dict[str, Tensor]) -> Any:
+    """Incomplete trials were calibrated when first met, so that is done now, from the same data."""
+    description = _with_learned(description)
+    far, threshold = float(state.pop("fusion.far")), state.pop("fusion.threshold")
+    model = description["settings"]["fusion"]
+    inputs, fold_trees = model["settings"].pop("inputs"), model["settings"].pop("fold_trees")
+    steps, unit = model["settings"]["steps"], model["settings"].pop("fold_unit")
+    names = inputs + [step["settings"]["name"] for step in steps[:-1]]
+    trees = [_part("tree", inputs=inputs, steps=tree) for tree in (steps, *fold_trees)]
+    model["learned"] = {
+        "network_": _part("network", tree=trees[0]),
+        "held_out_": _part("held_out", trees=trees[1:], unit=unit),
+        "thresholds_": dict(zip(names, state.pop("fusion.plain_thresholds").tolist(), strict=True)),
+        "finetune_steps_": model["settings"]["finetune_steps"],
+    }
+    for fold in range(len(fold_trees)):
+        for name in ("sign", "finite_range"):
+            state[f"fusion.held_out_.trees.{fold}.{name}"] = state[f"fusion.{name}"]
+    for old, new in RENAMED.items():
+        state = {re.sub(old, new, name): tensor for name, tensor in state.items()}
+    state["fusion.network_.thresholds"] = threshold.repeat(len(inputs) + 1)
+    state["fusion.network_.input_lines"] = threshold[:0]
+    system = restore(description, state)
+    calibrate_incomplete(system.network, system.fusion.held_out_, far)
+    return system
+
+
+def _part(name: str, **settings: Any) -> dict[str, Any]:
+    return {"part": name, "settings": settings, "learned": {}}
+
+
+def _with_learned(value: Any) -> Any:
+    """Format 1 kept what `fit` chose among the settings."""
+    if isinstance(value, list):
+        return [_with_learned(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    value = {key: _with_learned(item) for key, item in value.items()}
+    if value.keys() == {"part", "settings"}:
+        settings, value["learned"] = value["settings"], {}
+        if value["part"] == "svm":
+            value["learned"] = {"C_": settings["C"], "gamma_": settings["gamma"]}
+        elif value["part"] == "embedding":
+            value["learned"] = {"size_": settings.pop("size")}
+    return value

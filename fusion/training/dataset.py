@@ -1,0 +1,88 @@
+"""The trials that a run trains and tests on, from score files or from a corpus and its matchers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from fusion.datasets.chimeric import gallery, pair_trials
+from fusion.datasets.corpora import CorpusFolder
+from fusion.datasets.score_files import ScoreFiles, overlap_notes
+from fusion.errors import InputError, blaming
+from fusion.frontends import FACE, VOICE, front_end_for
+from fusion.io.cache import Cache
+from fusion.matchers.base import Matcher
+from fusion.matchers.embedding import EmbeddingMatcher
+from fusion.splits import DEV, EVAL
+from fusion.training.matching import Matching
+from fusion.trials import Trials
+
+Source = ScoreFiles | CorpusFolder
+
+
+@dataclass(frozen=True)
+class Workspace:
+    cache: Cache
+    device: torch.device
+    seed: int
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The trials of each split.
+
+    Attributes:
+        gallery: Closed-set eval trials for identification, if the eval trials are chimeric.
+        populations: The scores that come from each set of people, if there are several.
+        absent: Scores of matchers whose modality the corpus lacks.
+        folds: Cross-validate dev in this many parts, for want of an eval split.
+    """
+
+    splits: dict[str, Trials]
+    notes: list[str] = field(default_factory=list)
+    matching: Matching | None = None
+    gallery: Trials | None = None
+    populations: dict[str, list[str]] = field(default_factory=dict)
+    absent: list[str] = field(default_factory=list)
+    folds: int | None = None
+
+
+def training_dataset(
+    source: Source, matchers: Mapping[str, Matcher], workspace: Workspace, splits: Sequence[str]
+) -> Dataset:
+    """For a corpus, this fits the matchers. Any other modality gets a matcher of embeddings."""
+    if isinstance(source, ScoreFiles):
+        dataset = dataset_of_scores(source.for_training(splits, workspace.seed), workspace)
+        return replace(dataset, folds=source.folds)
+    corpus = source.read(workspace.cache, workspace.seed)
+    matched = {VOICE, FACE, *(matcher.modality for matcher in matchers.values())}
+    embeddings = {m: EmbeddingMatcher(m) for m in corpus.modalities if m not in matched}
+    for name in embeddings:
+        if name in matchers or "." in name or hasattr(torch.nn.ModuleDict(), name):
+            raise InputError(f"{corpus.root}: a modality cannot be named '{name}'; rename it")
+    front_ends = {modality: front_end_for(modality) for modality in corpus.modalities}
+    everything = {**matchers, **embeddings}
+    matching = Matching(corpus, front_ends, everything, workspace.cache, workspace.device)
+    notes = matching.fit(splits)
+    absent = [c for n, m in matchers.items() if n not in matching.matchers for c in m.columns(n)]
+    dataset = dataset_of_corpus(matching, splits, source.trials, workspace.seed)
+    return replace(dataset, notes=dataset.notes + notes, absent=absent)
+
+
+def dataset_of_scores(splits: dict[str, Trials], workspace: Workspace) -> Dataset:
+    on_device = {name: trials.to(workspace.device) for name, trials in splits.items()}
+    return Dataset(on_device, overlap_notes(splits))
+
+
+def dataset_of_corpus(matching: Matching, splits: Sequence[str], count: int, seed: int) -> Dataset:
+    """Where modalities are of different people, each split has `count` chimeric trials."""
+    matching.prepare(splits)
+    found, closed_set, populations = {}, None, {}
+    for split in splits:
+        parts = matching.score(matching.corpus.split(split))
+        with blaming(f"{matching.corpus.root}: the {split} split"):
+            found[split] = pair_trials(parts, count, seed, in_folds=split == DEV)
+        if len(parts) > 1:
+            populations = {name: trials.names for name, trials in parts.items()}
+            closed_set = gallery(parts, seed) if split == EVAL else closed_set
+    return Dataset(found, matching.corpus.notes, matching, closed_set, populations)

@@ -1,0 +1,113 @@
+"""Fitting a tree of steps on all the dev trials, and a copy of it on each fold."""
+
+import copy
+from collections.abc import Sequence
+from functools import partial
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from fusion.errors import InputError, blaming
+from fusion.io.cache import Cache
+from fusion.metrics.roc import Roc
+from fusion.model.step import Step
+from fusion.model.tree import Tree
+from fusion.registry import RegisteredModule
+from fusion.solvers.selection import ALIGNING_TRIALS, alignment
+from fusion.splits import Folds
+from fusion.tensors import equal_rows, group_reduce, sample_per_class, sorted_values, spread
+
+#: A fuser that is not monotone only sees inputs between these impostor and genuine quantiles.
+TRUSTED = (0.05, 0.95)
+MIN_COMPLETE_SHARE = 0.25  # With fewer complete trials, a step trains on filled-in ones too.
+
+
+class CrossFittedStep(RegisteredModule):
+    """A step fitted on all the trials, and then one for each fold."""
+
+    def __init__(self, fits: Sequence[Step]) -> None:
+        super().__init__()
+        self.fits = cast(Sequence[Step], nn.ModuleList(fits))
+
+
+def fit_trees(
+    tree: Tree, scores: Tensor, genuine: Tensor, folds: Folds, chimeric: bool, cache: Cache | None
+) -> list[Tree]:
+    """The whole's tree, then each fold's. A step learns from the earlier ones' out-of-fold outputs.
+
+    A `cache` keeps each step, for runs that fit many trees with steps in common.
+    """
+    _learn_directions(tree, scores, genuine)
+    columns, by_step = tree.orient(scores), []
+    for step in tree.steps:
+        x = step.gather(columns)
+        fit = partial(_fit_step, step, x, genuine, folds, chimeric)
+        data = x, genuine, folds.training, folds.held_out, chimeric
+        by_step.append((cache.fitted(step, data, fit, x.device) if cache else fit()).fits)
+        columns[step.name] = x.new_full((len(x),), torch.nan)
+        for fold, fold_step in enumerate(by_step[-1][1:]):
+            rows = (folds.held_out == fold).nonzero()[:, 0]
+            columns[step.name][rows] = fold_step(x[rows])
+    trees = [Tree(tree.inputs, steps) for steps in zip(*by_step, strict=True)]
+    for fitted in trees:
+        fitted.sign, fitted.finite_range = tree.sign, tree.finite_range
+    return trees
+
+
+def _learn_directions(tree: Tree, scores: Tensor, genuine: Tensor) -> None:
+    signs, ranges = [], []
+    for name, column in zip(tree.inputs, scores.T, strict=True):
+        finite = column.isfinite()
+        with blaming(f"the dev scores of {name}"):
+            Roc(column[finite], genuine[finite])
+        signs.append(-1.0 if Roc(column, genuine).auc() < 0.5 - 1e-12 else 1.0)
+        ranges.append(torch.stack(column[finite].aminmax()))
+    tree.sign, tree.finite_range = scores.new_tensor(signs), torch.stack(ranges, 1)
+
+
+def _fit_step(
+    step: Step, x: Tensor, genuine: Tensor, folds: Folds, chimeric: bool
+) -> CrossFittedStep:
+    rows = _training_rows(step, x, genuine, folds)
+    filled = torch.where(x.isnan(), x.nanmedian(0).values, x)
+    normalised = step.normalizer.fit(filled[rows], genuine[rows])(filled)
+    _learn_classes(step, normalised.masked_fill(x.isnan(), torch.nan), genuine)
+    if len(step.inputs) == 1:
+        return CrossFittedStep([step, *(copy.deepcopy(step) for _ in folds.training)])
+    if chimeric:  # Pairing repeats each modality's trials, which are no more evidence for that.
+        rows = rows[_first_of_equal(filled[rows], genuine[rows])]
+    prepared, genuine, folds = step.prepare(x[rows]), genuine[rows], folds.take(rows)
+    fusers = step.fuser.cross_fit(prepared, genuine, folds)
+    sample = sample_per_class(genuine, ALIGNING_TRIALS, 0)
+    outputs = torch.stack([fuser(prepared[sample]) for fuser in (step.fuser, *fusers)])
+    lines = alignment(outputs[1:], outputs[0], genuine[sample], folds.take(sample))
+    by_fold = [copy.deepcopy(step, memo={id(step.fuser): fuser}) for fuser in fusers]
+    for fold_step, line in zip(by_fold, lines.T, strict=True):
+        fold_step.alignment = line
+    return CrossFittedStep([step, *by_fold])
+
+
+def _training_rows(step: Step, x: Tensor, genuine: Tensor, folds: Folds) -> Tensor:
+    sides = torch.cat([folds.training & genuine, folds.training & ~genuine])
+    complete, scored = ~x.isnan().any(1), ~x.isnan().all(1)
+    if not (sides & scored).any(1).all():
+        raise InputError(f"step {step.name}: too few people have scores for its inputs")
+    enough = (sides & complete).sum(1) >= MIN_COMPLETE_SHARE * (sides & scored).sum(1)
+    return (complete if enough.all() else scored).nonzero()[:, 0]
+
+
+def _learn_classes(step: Step, x: Tensor, genuine: Tensor) -> None:
+    low, high = x[~genuine].nanmean(0), x[genuine].nanmean(0)
+    noise = spread((x - torch.where(genuine[:, None], high, low)).nan_to_num())
+    step.impostor_mean, step.separation = low, (high - low).clamp(min=1e-6)
+    step.reliability = (step.separation / noise) ** 2
+    if not step.fuser.monotone:
+        lowest = x[~genuine].nanquantile(TRUSTED[0], 0, interpolation="nearest")
+        highest = x[genuine].nanquantile(TRUSTED[1], 0, interpolation="nearest")
+        step.bounds = torch.stack([lowest, highest]).sort(0).values
+
+
+def _first_of_equal(x: Tensor, genuine: Tensor) -> Tensor:
+    groups, rows = equal_rows(x, genuine), torch.arange(len(x), device=x.device)
+    return sorted_values(group_reduce(rows, groups, int(groups.max()) + 1, "amin"))

@@ -27,6 +27,7 @@ hydra:
   sweeper:
     _target_: hydra_plugins.fusion_sweeper.ResumingSweeper
     max_batch_size: 1000 # Slurm's usual MaxArraySize is 1001.
+    params: {}
   help:
     template: |
       ${hydra.help.header}

@@ -18,7 +18,7 @@ DATA_KINDS = {
 }
 RENAMED = {
     r"^fusion\.(steps|sign|finite_range)": r"fusion.network_.tree.\1",
-    r"^fusion\.line": "fusion.network_.line",
+    r"^fusion\.(line|threshold)": r"fusion.network_.\1",
     r"^fusion\.fold_trees\.(\d+)": r"fusion.held_out_.trees.\1.steps",
     r"^fusion\.dev_": "fusion.held_out_.",
     r"\.basis\.guesses\.": ".basis.pilots.",
@@ -34,7 +34,7 @@ def data_settings(data: dict[str, Any]) -> dict[str, Any]:
 def restore_system(description: dict[str, Any], state: dict[str, Tensor]) -> Any:
     """Incomplete trials were calibrated when first met, so that is done now, from the same data."""
     description = _with_learned(description)
-    far, threshold = float(state.pop("fusion.far")), state.pop("fusion.threshold")
+    far = state.pop("fusion.far")
     model = description["settings"]["fusion"]
     inputs, fold_trees = model["settings"].pop("inputs"), model["settings"].pop("fold_trees")
     steps, unit = model["settings"]["steps"], model["settings"].pop("fold_unit")
@@ -51,10 +51,9 @@ def restore_system(description: dict[str, Any], state: dict[str, Tensor]) -> Any
             state[f"fusion.held_out_.trees.{fold}.{name}"] = state[f"fusion.{name}"]
     for old, new in RENAMED.items():
         state = {re.sub(old, new, name): tensor for name, tensor in state.items()}
-    state["fusion.network_.thresholds"] = threshold.repeat(len(inputs) + 1)
-    state["fusion.network_.input_lines"] = threshold[:0]
+    state["fusion.network_.input_lines"] = state["fusion.network_.margins"] = far[:0]
     system = restore(description, state)
-    calibrate_incomplete(system.network, system.fusion.held_out_, far)
+    calibrate_incomplete(system.network, system.fusion.held_out_, float(far))
     return system
 
 

@@ -11,6 +11,9 @@ from fusion.cli import main as cli
 from fusion.datasets.synthetic import write_synthetic
 from tests.support import score_table
 
+# Each of pytest-xdist's processes has one core, as have the programs that it starts.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40,
     report_multiple_bugs=False, suppress_health_check=list(HealthCheck),

@@ -31,28 +31,37 @@ class FusionNetwork(RegisteredModule, name="network"):
 
     Complete trials are calibrated by `line`, an (offset, slope). For any other trial the line is a
     sum over the inputs that it has, `presence @ input_lines`, as it is for independent Gaussian
-    scores. `thresholds[k]` is for trials that lack k inputs.
+    scores. Its threshold is higher by up to a margin, the more so the more evidence it lacks. The
+    second of the `margins` is for trials that have only some of one matcher's scores.
     """
 
     def __init__(self, tree: Tree) -> None:
         super().__init__()
         self.tree = tree
-        self.line, self.input_lines, self.thresholds = (empty_buffer() for _ in range(3))
+        self.line, self.input_lines = empty_buffer(), empty_buffer()
+        self.threshold, self.margins = empty_buffer(), empty_buffer()
+        matchers = [name.split(".")[0] for name in tree.inputs]
+        #: For each input, the first of its matcher.
+        self.leaders = [matchers.index(matcher) for matcher in matchers]
 
-    def calibrate(self, scores: Tensor, fused: Tensor) -> Tensor:
-        """The log-likelihood ratio of trials to which a tree gave the score `fused`."""
-        lines = in_blocks(lambda rows: presence(rows) @ self.input_lines, scores, scores.shape[1])
-        offset, slope = torch.where(scores.isnan().any(1, keepdim=True), lines, self.line).unbind(1)
-        return offset + slope * fused
+    def terms(self, scores: Tensor) -> Tensor:
+        """(trials, 3): each trial's offset, its slope, and how far its threshold is raised."""
+        missing = scores.isnan()
+        line = (presence(scores) @ self.input_lines).where(missing.any(1, keepdim=True), self.line)
+        # An input's share of the slope is its share of the variance that withholding stirs up.
+        slopes = self.input_lines[:, 1] / self.input_lines[:, 1].sum()
+        lacking = missing.to(slopes) @ (slopes[1:] + slopes[0] / len(self.leaders))
+        margin = self.margins[(missing != missing[:, self.leaders]).any(1).long()]
+        return torch.cat([line, (margin * lacking.sqrt())[:, None]], 1)
 
     def decide(self, scores: Tensor, outputs: Tensor | None = None) -> Decisions:
         """A trial with no score has a NaN ratio and is rejected. `outputs` replace the tree's."""
         scores = scores.to(self.line)
         outputs = self.tree(scores) if outputs is None else outputs
         steps = {step.name: outputs[:, i] for i, step in enumerate(self.tree.steps)}
-        steps[FUSED] = self.calibrate(scores, steps[FUSED])
-        missing = in_blocks(lambda rows: rows.isnan().sum(1), scores, scores.shape[1])
-        return Decisions(steps, steps[FUSED] >= self.thresholds[missing])
+        offset, slope, rise = in_blocks(self.terms, scores, len(self.tree.inputs)).unbind(1)
+        steps[FUSED] = offset + slope * steps[FUSED]
+        return Decisions(steps, steps[FUSED] >= self.threshold + rise)
 
     def forward(self, scores: Tensor) -> Tensor:
         """Scores (trials, inputs), NaN where missing, to log-likelihood ratios (trials,)."""

@@ -12,15 +12,16 @@ from fusion.model.network import FusionNetwork, presence
 from fusion.model.tree import Tree
 from fusion.registry import RegisteredModule, empty_buffer
 from fusion.solvers.calibration import fit_line, fit_lines
-from fusion.tensors import permutation, sorted_values
+from fusion.tensors import group_reduce, permutation, sorted_values
 
 MIN_COMPLETE = 20  # Of each class. With fewer, incomplete trials stand in for complete ones.
-MASKED_TRIALS = 6000  # Of each class, to calibrate incomplete trials.
+MASKED_TRIALS, MASKED_PER_INPUT = 4000, 250  # Of each class, to calibrate incomplete trials.
 #: The false accepts that incomplete trials may add, as a share of those of complete trials.
 EXTRA_FAR = 0.5
-#: That impostor is played by this many dev trials, or by enough for FALSE_ACCEPTS of them to pass.
-ATTACKS, FALSE_ACCEPTS = 4000, 30
-EXHAUSTIVE_INPUTS = 4  # Up to here every pattern is tried.
+#: Who picks his pattern is played by this many impostors, or by enough for FALSE_ACCEPTS to pass.
+ATTACKERS, FALSE_ACCEPTS = 4000, 30
+EXHAUSTIVE_UNITS = 4  # Up to here every pattern is tried.
+PATTERNS_AT_ONCE = 16
 
 
 class HeldOut(RegisteredModule, name="held_out"):
@@ -49,20 +50,29 @@ def calibrate_complete(
     rows = _complete(scores, ~fused.isnan(), genuine)
     offset, slope = network.line = fit_line(fused[rows], genuine[rows])
     roc = Roc(offset + slope * fused[rows], genuine[rows])
-    network.thresholds = scores.new_full((scores.shape[1] + 1,), point.threshold(roc))
-    return point.far or float(roc.rates(network.thresholds)[0][0])
+    network.threshold = scores.new_tensor([point.threshold(roc)])
+    return point.far or float(roc.rates(network.threshold)[0])
 
 
 def calibrate_incomplete(network: FusionNetwork, dev: HeldOut, far: float) -> None:
-    """Set the lines and thresholds of trials that lack scores, given the FAR of complete ones."""
-    network.input_lines = torch.zeros_like(network.line).repeat(len(network.thresholds), 1)
-    if len(network.tree.inputs) > 1:
-        usable = _complete(dev.scores, ~dev.scores.isnan().all(1), dev.genuine)
-        network.input_lines = _input_lines(network.tree.inputs, dev, usable)
-        impostors = (usable & ~dev.genuine).nonzero()[:, 0]
-        wanted = max(ATTACKS, round(FALSE_ACCEPTS / far)) if far else len(impostors)
-        impostors = impostors[permutation(len(impostors), 0, impostors.device)[:wanted]]
-        _raise_thresholds(network, _best_ratios(network, dev, impostors), far)
+    """Set the lines and the margins of trials that lack scores, given the FAR of complete ones.
+
+    The margins hold against an impostor who tries the patterns of missing scores in turn.
+    """
+    network.input_lines, network.margins = network.line.repeat(2, 1), torch.ones_like(network.line)
+    if (count := len(network.leaders)) == 1:
+        return
+    usable = _complete(dev.scores, ~dev.scores.isnan().all(1), dev.genuine)
+    network.input_lines = _input_lines(network.leaders, dev, usable)
+    impostors = (usable & ~dev.genuine).nonzero()[:, 0]
+    wanted = max(ATTACKERS, round(FALSE_ACCEPTS / far)) if far else len(impostors)
+    impostors = impostors[permutation(len(impostors), 0, impostors.device)[:wanted]]
+    # He withholds whole matchers, or single scores.
+    attacks = dict.fromkeys([tuple(network.leaders), tuple(range(count))])
+    beaten = [_margins_beaten(network, dev, impostors, units) for units in attacks]
+    margins = [far_threshold(found, EXTRA_FAR * far / len(attacks)) for found in beaten]
+    # Rounding differs between batches, and must not lift a tied score over the threshold.
+    network.margins = network.line.new_tensor([margins[0], margins[-1]]) + 1e-9
 
 
 def _complete(scores: Tensor, scored: Tensor, genuine: Tensor) -> Tensor:
@@ -73,65 +83,48 @@ def _complete(scores: Tensor, scored: Tensor, genuine: Tensor) -> Tensor:
     return complete
 
 
-def _input_lines(inputs: Sequence[str], dev: HeldOut, usable: Tensor) -> Tensor:
+def _input_lines(leaders: list[int], dev: HeldOut, usable: Tensor) -> Tensor:
     """Fitted on dev trials with inputs withheld at random, alike for both classes."""
     sides = [(usable & side).nonzero()[:, 0] for side in (dev.genuine, ~dev.genuine)]
-    turns = permutation(max(MASKED_TRIALS, *map(len, sides)), 0, usable.device)[:MASKED_TRIALS]
+    count, distinct = MASKED_TRIALS + MASKED_PER_INPUT * len(leaders), max(map(len, sides))
+    turns = permutation(max(count, distinct), 0, usable.device)[:count]
     rows = torch.cat([side[turns % len(side)] for side in sides])
-    withheld = torch.from_numpy(_random_patterns(inputs)).to(rows.device).repeat(2, 1)
+    withheld = torch.from_numpy(_random_patterns(leaders, count)).to(rows.device).repeat(2, 1)
     scores = dev.scores[rows].masked_fill(withheld, torch.nan)
     fused = dev(scores, dev.fold[rows])[:, -1]
-    kept, distinct = ~fused.isnan(), max(map(len, sides))
+    kept = ~fused.isnan()
     return fit_lines(fused[kept], dev.genuine[rows][kept], presence(scores[kept]), distinct)
 
 
-def _random_patterns(inputs: Sequence[str]) -> np.ndarray:
-    """Any number of inputs is as likely to be missing. In half, a matcher's scores go together."""
+def _random_patterns(leaders: list[int], count: int) -> np.ndarray:
+    """Mostly with few inputs missing, or few present. In half, a matcher's scores go together."""
     random = np.random.default_rng(0)
-    luck = random.random((MASKED_TRIALS, len(inputs)))
-    matcher = np.unique([name.split(".")[0] for name in inputs], return_inverse=True)[1]
-    if matcher.any():
-        luck[::2] = luck[::2, matcher]
+    luck = random.random((count, len(leaders)))
+    if any(leaders):
+        luck[::2] = luck[::2, leaders]
     lowest, highest = luck.min(1, keepdims=True), luck.max(1, keepdims=True)
-    return luck < random.uniform(lowest, highest)
+    return luck < lowest + (highest - lowest) * random.beta(0.5, 0.5, lowest.shape)
 
 
-def _best_ratios(network: FusionNetwork, dev: HeldOut, rows: Tensor) -> Tensor:
-    """(trials, inputs): the highest ratio that each trial reaches with 0, 1, ... scores withheld.
-
-    Among many inputs, the impostor withholds those that speak most against him.
-    """
-    scores, count = dev.scores[rows], dev.scores.shape[1]
-    bits = torch.arange(count, device=rows.device)
-    if count <= EXHAUSTIVE_INPUTS:
-        patterns = [number >> bits & 1 == 1 for number in range(2**count - 1)]
-    else:
-        low, high = (dev.scores[side].nanmedian(0)[0] for side in (~dev.genuine, dev.genuine))
-        variance = (scores - low).abs().nanmedian(0)[0].square().clamp(min=1e-300)
-        evidence = (scores - (low + high) / 2) * (high - low) / variance
-        rank = evidence.nan_to_num(-torch.inf).argsort(1).argsort(1)
-        patterns = [rank < withheld for withheld in range(count)]
-    best = torch.full_like(scores, -torch.inf)
-    for pattern in patterns:
-        tried = scores.masked_fill(pattern, torch.nan)
-        llr = network.calibrate(tried, dev(tried, dev.fold[rows])[:, -1]).nan_to_num(-torch.inf)
-        column = best[:, int(pattern.sum(-1).max())]
-        column.copy_(column.maximum(llr))
-    return best
-
-
-def _raise_thresholds(network: FusionNetwork, best: Tensor, far: float) -> None:
-    """Against an impostor who tries the patterns in turn.
-
-    Every number of missing scores gets the same FAR: the highest at which all of them together let
-    in only EXTRA_FAR more than complete trials do.
-    """
-    rejected, ratios = best[:, 0] < network.thresholds[0], best[:, 1:].T.contiguous()
-    ascending = torch.stack([sorted_values(row) for row in ratios])
-    own_far = 1 - torch.searchsorted(ascending, ratios) / len(best)
-    easiest = sorted_values(own_far.amin(0).masked_fill(~rejected, 1))
-    level = min(float(easiest[int(EXTRA_FAR * far * len(best))]), far)
-    for missing, impostor in enumerate(ascending, 1):
-        # Rounding differs between batches, and must not lift a tied score over the threshold.
-        threshold = far_threshold(impostor, level) + 1e-9
-        network.thresholds[missing] = max(threshold, float(network.thresholds[0]))
+def _margins_beaten(
+    network: FusionNetwork, dev: HeldOut, rows: Tensor, units: Sequence[int]
+) -> Tensor:
+    """Ascending, the largest margin that each impostor overcomes by withholding units of inputs."""
+    scores, (distinct, unit) = dev.scores[rows], rows.new_tensor(units).unique(return_inverse=True)
+    low, high = (dev.scores[side].nanmedian(0)[0] for side in (~dev.genuine, dev.genuine))
+    position = ((scores - low) / (high - low)).nan_to_num(0, 0, 0)
+    if len(distinct) <= EXHAUSTIVE_UNITS:
+        patterns = [number >> unit & 1 == 1 for number in range(2 ** len(distinct) - 1)]
+    else:  # He withholds those that look least genuine first.
+        rank = group_reduce(position.T, unit, len(distinct), "mean").argsort(0).argsort(0)[unit].T
+        patterns = [rank < withheld for withheld in range(len(distinct))]
+    best = scores.new_zeros(len(rows))
+    for start in range(0, len(patterns), PATTERNS_AT_ONCE):
+        batch = patterns[start : start + PATTERNS_AT_ONCE]
+        tried = torch.cat([scores.masked_fill(pattern, torch.nan) for pattern in batch])
+        offset, slope, rise = network.terms(tried).unbind(1)
+        llr = offset + slope * dev(tried, dev.fold[rows].repeat(len(batch)))[:, -1]
+        beaten = ((llr - network.threshold) / rise).view(len(batch), -1)
+        best = best.maximum(beaten.where(beaten > 0, 0).amax(0))
+    # One who passes with all his scores beats any margin, but is in the complete trials' FAR.
+    return sorted_values(best.nan_to_num(posinf=0))

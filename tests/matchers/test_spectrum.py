@@ -8,11 +8,13 @@ from fusion.matchers.spectrum.features import deltas, frequency_filter
 from fusion.matchers.spectrum.matcher import LikelihoodMatcher, SupervectorMatcher
 from tests.support import tensor
 
+CENTRES = 4 * np.random.default_rng(9).normal(size=(6, 5))
+SESSION = 0.6 * np.random.default_rng(8).normal(size=(6, 5))
+
 
 def clusters(count=4000, seed=0):
-    centres = 2 * np.random.default_rng(9).normal(size=(6, 5))
     random = np.random.default_rng(seed)
-    return (centres[random.integers(6, size=count)] + random.normal(size=(count, 5))).astype("f4")
+    return (CENTRES[random.integers(6, size=count)] + random.normal(size=(count, 5))).astype("f4")
 
 
 def as_scikit_learn(gmm, means=None):
@@ -68,9 +70,10 @@ def test_deltas_match_torchaudio():
 def sessions(people, device, seed):
     """Four recordings each. A session moves every frame along one direction, by a lot."""
     random, recordings = np.random.default_rng(seed), []
-    for person in 0.25 * random.normal(size=(people, 5)):
+    for person in 0.3 * random.normal(size=(people, 6, 5)):
         for session in random.normal(size=4):
-            frames = clusters(400, random.integers(2**30)) + person + [0.7 * session, 0, 0, 0, 0]
+            means = CENTRES + person + session * SESSION
+            frames = means.repeat(100, 0) + random.normal(size=(600, 5))
             recordings.append(tensor(frames.astype("f4"), device))
     return recordings, [i // 4 for i in range(4 * people)]
 
@@ -81,7 +84,7 @@ def test_session_compensation_removes_what_varies_within_a_speaker(device):
     for settings in ({}, {"compensate": False}):
         matcher = SupervectorMatcher(fusion.GMM(6), **settings).fit(*training)
         scores = matcher(test, [matcher.enrol([first]) for first in test[::4]])[..., 0]
-        later = np.arange(80) % 4 > 0
+        later = np.flatnonzero(np.arange(80) % 4).tolist()
         errors.append(fusion.eer(scores[later].flatten(), genuine[later].ravel()))
     assert errors[0] < 0.5 * errors[1]
 

@@ -99,7 +99,7 @@ def test_a_trial_with_no_score_is_rejected():
 def test_costs_and_a_prior_give_the_bayes_threshold():
     point = fusion.OperatingPoint(prior=0.1, false_accept_cost=2)
     model = one_step(operating_point=point).fit(as_trials(score_table()))
-    assert model.network_.thresholds[0].item() == pytest.approx(np.log(18))
+    assert model.network_.threshold.item() == pytest.approx(np.log(18))
 
 
 def test_folds_share_no_person_and_hold_out_every_trial(device):

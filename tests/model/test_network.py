@@ -56,8 +56,10 @@ def test_an_impostor_who_tries_every_pattern_at_most_doubles_the_far(inputs):
     ])  # fmt: skip
     complete, best = (a[~test.genuine].double().mean() for a in (accepts[0], accepts.any(0)))
     assert complete == pytest.approx(0.01, abs=0.003) and 1.1 * complete < best < 2 * complete
-    without_the_weakest = accepts[2 ** (inputs - 1), test.genuine]
-    assert without_the_weakest.double().mean() > 0.9
+    with_all, without_the_weakest = (
+        accepts[[0, 2 ** (inputs - 1)]][:, test.genuine].double().mean(1)
+    )
+    assert without_the_weakest > with_all - 0.1
 
 
 def test_fitting_changes_no_setting_and_a_refit_starts_afresh():

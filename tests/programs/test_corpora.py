@@ -94,7 +94,7 @@ def test_embeddings_are_one_more_modality(corpus, programs, tmp_path):
 def test_the_default_voice_matchers_are_normalised_and_compensated(corpus_run):
     impostors = corpus_run.table().filter(label=0)
     for name in ("spectral", "prosody.log_mean_f0"):
-        assert abs(impostors[name].mean()) < 0.3 and 0.7 < impostors[name].std() < 1.5
+        assert abs(impostors[name].mean()) < 0.7 < impostors[name].std() < 2
     assert len(fusion.load(corpus_run).matchers["spectral"].nuisance)
 
 

@@ -114,7 +114,7 @@ def test_hydras_globs_params_and_batches(programs, files, monkeypatch):
         return launch(sweep, jobs)
 
     monkeypatch.setattr(Sweep, "_launch", counting)
-    sweeper = "hydra.sweeper.max_batch_size=4", "+hydra.sweeper.params={seed:'0,1'}"
+    sweeper = "hydra.sweeper.max_batch_size=4", "+hydra.sweeper.params.seed='0,1'"
     sweep = programs.train(*files, "-m", "normalizer=glob(*)", "f1=weighting", *sweeper)
     assert set(sweep.table("leaderboard")["normalizer"]) == {"zscore", "histogram", "impostor"}
     assert batches == [4, 2, 1]

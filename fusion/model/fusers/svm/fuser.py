@@ -84,7 +84,7 @@ class KernelSVM(Fuser, name="svm"):
         self.C_, self.gamma_ = chosen.C, chosen.gamma
         by_fold = [copy.deepcopy(self) for _ in folds.training]
         for svm, (basis, w) in zip([self, *by_fold], search.finish(chosen), strict=True):
-            svm.basis, svm.bias, svm.weight = basis, nn.Parameter(w[0]), nn.Parameter(w[1:])
+            svm.basis, svm.bias, svm.weight = basis, nn.Parameter(w[0]), nn.Parameter(w[1:].clone())
         return by_fold
 
     def forward(self, x: Tensor) -> Tensor:

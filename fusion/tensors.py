@@ -98,7 +98,5 @@ def choose_device(name: str | torch.device) -> torch.device:
         raise InputError(f"device must be auto, cpu, cuda or cuda:N, not '{name}'")
     device, count = torch.device(name), torch.cuda.device_count() if name != "cpu" else 0
     if device.type == "cuda" and (device.index or 0) >= count:
-        raise InputError(
-            f"device={name}: PyTorch finds {count or 'no'} CUDA devices; use device=cpu"
-        )
+        raise InputError(f"device={name}: PyTorch finds {count} CUDA devices; use device=cpu")
     return device

@@ -1,11 +1,12 @@
 """A corpus folder as training samples and protocols."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from fusion.datasets.companions import archived_embeddings, with_word_times
 from fusion.datasets.manifest import Folder, read_manifest, scan_folders
-from fusion.datasets.partition import grouped, populations, with_roles, with_splits
+from fusion.datasets.partition import populations, with_roles, with_splits
 from fusion.datasets.protocol import Protocol, make_protocol
 from fusion.datasets.sample import ENROL, PROBE, Sample
 from fusion.datasets.trial_list import restrict
@@ -77,56 +78,39 @@ def read_corpus(
     for archive in sorted(archives - {sample.path for sample in samples}):
         samples += archived_embeddings(archive, samples)
     if not samples:
-        raise InputError(
-            f"{root}: it has no samples.csv, and no voice/<subject>/ or face/<subject>/"
-        )
+        raise InputError(f"{root}: it has no samples.csv, voice/<subject>/ or face/<subject>/")
     if word_times:
         samples = with_word_times(samples, root, files)
 
     identity = digest(sorted((sample.subject, sample.name) for sample in samples))
     own_split = any(sample.split for sample in samples)
-    with blaming(manifest or root):
-        groups = {
-            name: with_roles(with_splits(own, seed, trained_on not in (None, identity)), seed)
-            for name, own in populations(samples, chimeric).items()
-        }
-    protocols = {
-        (split, name): make_protocol(
-            [s for s in own if s.split == split], probe_seconds, probe_images
-        )
-        for split in (DEV, EVAL)
-        for name, own in groups.items()
-    }
+    groups, protocols = populations(samples, chimeric), {}
+    for name, group in groups.items():
+        with blaming(manifest or root):
+            group = with_splits(group, seed, all_eval=trained_on not in (None, identity))
+            groups[name] = with_roles(group, seed)
+        for split in (DEV, EVAL):
+            chosen = [sample for sample in groups[name] if sample.split == split]
+            protocols[split, name] = make_protocol(chosen, probe_seconds, probe_images)
     if trial_list := folder.table("trials"):
         protocols = restrict(protocols, trial_list)
-    samples = [sample for own in groups.values() for sample in own]
-    notes = _notes(samples, list(groups))
+    samples = [sample for group in groups.values() for sample in group]
+    notes = list(_notes(samples, list(groups)))
     if not own_split and trained_on in (None, identity):
         notes.append(f"The corpus has no splits, so its subjects were dealt with seed {seed}.")
     return Corpus(root, samples, protocols, identity, own_split, notes)
 
 
-def _notes(samples: list[Sample], groups: list[str]) -> list[str]:
-    notes = []
+def _notes(samples: list[Sample], groups: list[str]) -> Iterator[str]:
     if len(groups) > 1:
-        notes.append(
-            f"The {' and '.join(groups)} samples are of different people: trials are chimeric."
-        )
+        yield f"The {' and '.join(groups)} samples are of different people: trials are chimeric."
     timed = [sample.words is not None for sample in samples if sample.modality == VOICE]
     if not all(timed):
-        notes.append(
-            f"Words came from the signal in {timed.count(False):,} of {len(timed):,} recordings."
-        )
-    people = grouped(samples, lambda sample: (sample.modality, sample.subject)).values()
-    splits = [{sample.split for sample in own} for own in people]
-    if count := sum(BACKGROUND in own and len(own) > 1 for own in splits):
-        notes.append(
-            f"{count} background subjects are also in dev or eval, which flatters results."
-        )
-    sessions = grouped(samples, lambda s: (s.modality, s.subject, s.session))
-    mixed = {
-        k[1] for k, own in sessions.items() if k[2] and {ENROL, PROBE} <= {s.role for s in own}
-    }
-    if mixed:
-        notes.append(f"{len(mixed)} subjects have enrolment and probe samples from one session.")
-    return notes
+        yield f"Words came from the signal in {timed.count(False):,} of {len(timed):,} recordings."
+    background = {(s.modality, s.subject) for s in samples if s.split == BACKGROUND}
+    if both := background & {(s.modality, s.subject) for s in samples if s.split != BACKGROUND}:
+        yield f"{len(both)} background subjects are also in dev or eval, which flatters results."
+    enrolled = {(s.subject, s.modality, s.session) for s in samples if s.role == ENROL}
+    probed = {(s.subject, s.modality, s.session) for s in samples if s.role == PROBE}
+    if mixed := {subject for subject, _, session in enrolled & probed if session}:
+        yield f"{len(mixed)} subjects have enrolment and probe samples from one session."

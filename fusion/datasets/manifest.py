@@ -21,6 +21,7 @@ SPELLINGS = {
     "split": {BACKGROUND: "world ubm", DEV: "development", EVAL: "evaluation test"},
     "role": {ENROL: "enroll enrolment enrollment", PROBE: "test"},
 }
+WORDS = (".ctm", ".textgrid", ".text")
 #: Formats that a user would expect to count, so that passing over them would lose samples.
 UNREADABLE = (".m4a", ".aac", ".wma", ".amr", ".webm", ".mp4", ".heic", ".heif", ".gif", ".jp2")
 
@@ -53,10 +54,7 @@ class Folder:
     def corpus_files(self) -> list[Path]:
         """The files that reading it as a corpus may use."""
         tables = [self.table("samples"), self.table("trials")]
-        transcripts = (".ctm", ".textgrid", ".text")
-        return [
-            p for p in self.walk() if kind_of(p) or p in tables or p.suffix.lower() in transcripts
-        ]
+        return [p for p in self.walk() if kind_of(p) or p in tables or p.suffix.lower() in WORDS]
 
     def walk(self) -> Iterator[Path]:
         """Every file but hidden ones, in a fixed order."""
@@ -101,9 +99,8 @@ def _listed_sample(folder: Folder, row: dict[str, str]) -> Sample:
     for column in row.keys() & SPELLINGS.keys():
         row[column] = _standard(column, row[column])
         if column != "modality" and row[column] not in ("", *SPELLINGS[column]):
-            raise InputError(
-                f"the {column} '{row[column]}' is not {' or '.join(SPELLINGS[column])}"
-            )
+            choices = " or ".join(SPELLINGS[column])
+            raise InputError(f"the {column} '{row[column]}' is not {choices}")
     name = str(PurePosixPath(row.pop("path").replace("\\", "/")))
     if (path := folder.find(name)) is None:
         raise InputError(f"the file {folder.root / name} does not exist")
@@ -111,9 +108,7 @@ def _listed_sample(folder: Folder, row: dict[str, str]) -> Sample:
     if kind_of(path) == "embedding":
         modality = _embedding_name(modality)
     elif modality not in (VOICE, FACE):
-        raise InputError(
-            f"the modality '{modality}' is not voice or face, and {name} is no embedding"
-        )
+        raise InputError(f"'{modality}' is not voice or face, and {name} is no embedding")
     channel = channel_number(row.pop("channel", ""))
     return Sample(path, modality, name=name, channel=channel, seconds=None, words=None, **row)
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter, itemgetter
 
 import polars as pl
 import torch
@@ -15,6 +16,8 @@ from fusion.frontends.base import FACE, VOICE
 from fusion.trials import Trials
 
 MAX_TRIALS = 50_000_000
+#: Samples are of one occasion by the first of these that pairs any; the last pairs them in order.
+OCCASION_KEYS = attrgetter("session", "stem"), *map(attrgetter, ("stem", "session", "subject"))
 
 #: One person's samples of one occasion, or of their enrolment, by modality.
 Evidence = dict[str, list[Sample]]
@@ -77,25 +80,18 @@ def make_protocol(samples: Sequence[Sample], seconds: float | None, images: int)
     """All against all. Probe recordings are cropped to `seconds`; a probe has `images` faces."""
     ordered = sorted(samples, key=lambda sample: (sample.subject, _natural(sample.label)))
     enrolled = grouped((s for s in ordered if s.role == ENROL), lambda sample: sample.subject)
-    probing = [
-        replace(sample, seconds=seconds) if seconds and sample.modality == VOICE else sample
-        for sample in ordered
-        if sample.role == PROBE
-    ]
+    probing = grouped((s for s in ordered if s.role == PROBE), lambda sample: sample.subject)
     order = list(dict.fromkeys(sample.modality for sample in samples))
 
-    def by_modality(own: list[Sample]) -> Evidence:
-        groups = grouped(own, lambda sample: sample.modality)
+    def by_modality(theirs: list[Sample]) -> Evidence:
+        groups = grouped(theirs, lambda sample: sample.modality)
         return {modality: groups[modality] for modality in order if modality in groups}
 
-    return Protocol(
-        {subject: by_modality(own) for subject, own in enrolled.items()},
-        [
-            probe
-            for own in grouped(probing, lambda sample: sample.subject).values()
-            for probe in _with_more_faces(_occasions(by_modality(own)), images)
-        ],
-    )
+    probes = []
+    for theirs in probing.values():
+        cropped = [replace(s, seconds=seconds) if s.modality == VOICE else s for s in theirs]
+        probes += _with_more_faces(_occasions(by_modality(cropped)), images)
+    return Protocol({subject: by_modality(theirs) for subject, theirs in enrolled.items()}, probes)
 
 
 def _natural(name: str) -> list[str]:
@@ -103,29 +99,19 @@ def _natural(name: str) -> list[str]:
 
 
 def _occasions(evidence: Evidence) -> list[Evidence]:
-    """One subject's probes. Samples go together by stem, else by session, else in order."""
+    """One subject's probes."""
     probes: list[Evidence] = []
     for modality, samples in evidence.items():
-        for key in (
-            lambda s: (s.session, s.stem),
-            lambda s: s.stem,
-            lambda s: s.session,
-            lambda s: 0,
-        ):
+        for key in OCCASION_KEYS:
             waiting = grouped(samples, key)
-            partners = {
-                value: [probes[i] for i in dict.fromkeys(i for i, _ in found)]
-                for value, found in grouped(
-                    ((i, key(s)) for i, probe in enumerate(probes) for s in samples_of(probe)),
-                    lambda pair: pair[1],
-                ).items()
-            }
+            places = [(key(s), i) for i, probe in enumerate(probes) for s in samples_of(probe)]
+            partners = grouped(dict.fromkeys(places), itemgetter(0))
             if waiting.keys() & partners.keys():
                 break
-        for value, own in waiting.items():
-            others = partners.get(value, [])
-            for i in range(max(len(own), len(others))):
-                sample = [own[i % len(own)]]
+        for value, alike in waiting.items():
+            others = [probes[i] for _, i in partners.get(value, [])]
+            for i in range(max(len(alike), len(others))):
+                sample = [alike[i % len(alike)]]
                 if i < len(others):
                     others[i][modality] = sample
                 else:

@@ -20,9 +20,8 @@ def restrict(protocols: dict[Key, Protocol], path: Path) -> dict[Key, Protocol]:
     """The protocols with the listed trials alone. One that the list never names keeps all."""
     table = Table(path, lambda name: is_known(name) or name == "path")
     with blaming(path):
-        names = column_names(
-            table, "auto" if table.header or table.width > 2 else ["claim", "probe"], True
-        )
+        bare = not table.header and table.width <= 2
+        names = column_names(table, ["claim", "probe"] if bare else "auto", key=True)
         names = ["probe" if name.lower() == "path" else name for name in names]
         if not {"claim", "probe"} <= set(names):
             raise InputError("it needs the columns claim and probe")
@@ -48,9 +47,7 @@ def restrict(protocols: dict[Key, Protocol], path: Path) -> dict[Key, Protocol]:
                 if not tried:
                     raise InputError(f"'{claim}' is not enrolled in the split of the probe {probe}")
                 if len(tried) > 1:
-                    raise InputError(
-                        f"'{probe}' fits several probes; give its path, or its channel"
-                    )
+                    raise InputError(f"'{probe}' fits several probes; give its path or channel")
             key, number = tried[0]
             pairs[key][number, claims[key][claim]] = None
     if not pairs:

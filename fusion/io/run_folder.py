@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -17,6 +17,7 @@ from fusion.io.checkpoints import atomically
 MODEL_FILE = "model.safetensors"
 BEST = "best"  # The winner's folder in a sweep's.
 OUTPUTS = Path("outputs")
+REMEDY = "choose another output"
 
 
 class RunFolder:
@@ -35,16 +36,12 @@ class RunFolder:
                 raise InputError("the output must be a folder that can be written")
             names, owned = set(names), _owned(folder)
             if MODEL_FILE in owned - names:
-                raise InputError("it holds a trained model; choose another output")
+                raise InputError(f"it holds a trained model; {REMEDY}")
             if foreign := [name for name in sorted(names - owned) if (folder / name).exists()]:
-                raise InputError(
-                    f"its {foreign[0]} is not from a run of ours; choose another output"
-                )
+                raise InputError(f"its {foreign[0]} is not from a run of ours; {REMEDY}")
             replaced = {(folder / name).resolve() for name in owned}
             if read := [path for path in inputs if owned and path.resolve() in replaced]:
-                raise InputError(
-                    f"{read[0]} is an input and would be replaced; choose another output"
-                )
+                raise InputError(f"{read[0]} is an input and would be replaced; {REMEDY}")
 
     @contextmanager
     def replacing(self) -> Iterator[Path]:
@@ -61,10 +58,8 @@ class RunFolder:
             try:
                 yield staging
                 files = (path for path in staging.rglob("*") if path.is_file())
-                names, old = (
-                    {path.relative_to(staging).as_posix() for path in files},
-                    _owned(folder),
-                )
+                names = {path.relative_to(staging).as_posix() for path in files}
+                old = _owned(folder)
                 self.check(names)
                 _record(folder, old | names)
                 for name in old - {MODEL_FILE}:
@@ -92,11 +87,8 @@ def _record(folder: Path, names: set[str]) -> None:
 
 def _new_folder() -> Path:
     stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}"
-    for number in count():
-        with blaming(folder := OUTPUTS / (f"{stem}_{number}" if number else stem)):
-            try:
-                folder.mkdir(parents=True)
-            except FileExistsError:
-                continue
-        break
-    return folder
+    folders = (OUTPUTS / (f"{stem}_{number}" if number else stem) for number in count())
+    while True:
+        with blaming(folder := next(folders)), suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            return folder

@@ -132,14 +132,10 @@ class Table:
         first = pl.col("0").fill_null("")
         comment = first.str.contains(r"^#(\s|$)") | (first.str.starts_with("#") & irregular)
         frame = frame.filter(pl.any_horizontal(pl.col(names).is_not_null()) & ~comment)
-        for wrong, cause in (
-            (beyond.is_not_null(), "more"),
-            (pl.col("short") & (not ragged), "fewer"),
-        ):
+        faults = {"more": beyond.is_not_null(), "fewer": pl.col("short") & (not ragged)}
+        for cause, wrong in faults.items():
             if len(lines := frame.filter(wrong)[LINE]):
-                raise InputError(
-                    f"line {lines[0]} has {cause} cells than the {self.width} expected"
-                )
+                raise InputError(f"line {lines[0]} has {cause} cells than the usual {self.width}")
         return frame.drop(names[-1], "short")
 
     def fault(self, block: pl.DataFrame, wrong: pl.Series, column: str, cause: str) -> InputError:

@@ -47,11 +47,8 @@ class Bootstrap:
             claim, subject = (ids + sum(map(len, draws))).unbind(1)
             factors += [claim, subject.masked_fill(subject == claim, 0)]
             size = len(present)
-            counts = [
-                np.bincount(random.integers(size, size=size), minlength=size)
-                for _ in range(replicates)
-            ]
-            draws.append(np.array(counts, np.float32).T)
+            drawn = (random.integers(size, size=size) for _ in range(replicates))
+            draws.append(np.array([np.bincount(d, minlength=size) for d in drawn], np.float32).T)
         self.draws = pad(torch.from_numpy(np.concatenate(draws)).to(device), (1, 0), value=1.0)
         # Trials with the same people have the same weight, so they form one cell.
         self.cell = torch.zeros_like(self.rows)
@@ -77,9 +74,8 @@ class Bootstrap:
             for factor in self.factors[1:]:
                 weights *= draws.index_select(0, factor)
             for found, (cells, starts, repeats) in zip(histograms, bags, strict=True):
-                found.append(
-                    embedding_bag(cells, weights, starts, mode="sum", per_sample_weights=repeats)
-                )
+                bins = embedding_bag(cells, weights, starts, mode="sum", per_sample_weights=repeats)
+                found.append(bins)
             sums.append(totals @ weights)
         curves = []
         for found in histograms:
@@ -94,11 +90,8 @@ class Bootstrap:
         present = ~scores.isnan()
         scores, genuine, cell = scores[present].double(), self.genuine[present], self.cell[present]
         levels = ndtr(torch.linspace(-4.5, 4.5, LEVELS, dtype=torch.float64, device=scores.device))
-        marks = [
-            quantiles(sorted_values(s), levels)
-            for s in (scores[genuine], scores[~genuine])
-            if len(s)
-        ]
+        classes = scores[genuine], scores[~genuine]
+        marks = [quantiles(sorted_values(side), levels) for side in classes if len(side)]
         edges = torch.cat([scores[:0], *marks])
         # An edge just above each mark gives a run of ties a bin of its own.
         edges = torch.cat([edges, edges.nextafter(torch.full_like(edges, torch.inf))]).unique()
@@ -123,8 +116,5 @@ def centred(estimate: float, replicates: Tensor) -> Tensor:
 
 def interval(replicates: Tensor, lowest: float = 0.0, highest: float = torch.inf) -> list[float]:
     """The central 95% of the replicates."""
-    return (
-        replicates.nanquantile(replicates.new_tensor([0.025, 0.975]))
-        .clamp(lowest, highest)
-        .tolist()
-    )
+    ends = replicates.nanquantile(replicates.new_tensor([0.025, 0.975]))
+    return ends.clamp(lowest, highest).tolist()

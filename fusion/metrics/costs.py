@@ -28,14 +28,11 @@ class OperatingPoint(RegisteredModule, name="operating_point"):
         false_accept_cost: float = 1.0,
     ) -> None:
         super().__init__()
-        require_positive(
-            "operating_point", miss_cost=miss_cost, false_accept_cost=false_accept_cost
-        )
+        costs = {"miss_cost": miss_cost, "false_accept_cost": false_accept_cost}
+        require_positive("operating_point", **costs)
         for name, value in (("far", far), ("prior", prior)):
             if value is not None and not (isinstance(value, float) and 0 < value < 1):
-                raise InputError(
-                    f"operating_point: {name} must be a fraction between 0 and 1, not {value!r}"
-                )
+                raise InputError(f"operating_point: {name} must be between 0 and 1, not {value!r}")
         if far is not None and prior is not None:
             raise InputError("operating_point: give far or prior, not both")
         if far is None and prior is None and miss_cost != false_accept_cost:

@@ -23,11 +23,11 @@ def closed_set(trials: Trials) -> tuple[Tensor, Tensor] | None:
     names = [name for name in ("subject", "probe", "side") if name in trials.ids]
     numbers = trials.ids.select(pl.struct(names).hash().rank("dense").cast(pl.Int64) - 1)
     probe = torch.from_numpy(numbers.to_series().to_numpy(writable=True)).to(genuine.device)
-    own = torch.bincount(probe, genuine.double())
-    if (torch.bincount(probe) != claims).any() or own.max() != 1:
+    mates = torch.bincount(probe, genuine.double())
+    if (torch.bincount(probe) != claims).any() or mates.max() != 1:
         return None
-    enrolled = own[probe] == 1
-    return enrolled, (own.long().cumsum(0) - 1)[probe[enrolled]]
+    enrolled = mates[probe] == 1
+    return enrolled, (mates.long().cumsum(0) - 1)[probe[enrolled]]
 
 
 def cmc(scores: Tensor, genuine: Tensor, probe: Tensor) -> list[float]:
@@ -36,9 +36,8 @@ def cmc(scores: Tensor, genuine: Tensor, probe: Tensor) -> list[float]:
     Ties are broken at random, in expectation. A probe with no score for its subject is a miss.
     """
     probes = int(probe.max()) + 1
-    own = group_reduce(scores[genuine], probe[genuine], probes)[probe]
-    above, tied = (group_reduce(m.double(), probe, probes) for m in (scores > own, scores == own))
+    mate = group_reduce(scores[genuine], probe[genuine], probes)[probe]
+    above, tied = (group_reduce(m.double(), probe, probes) for m in (scores > mate, scores == mate))
     ranks = torch.arange(1, min(MAX_RANK, len(scores) // probes) + 1, device=scores.device)
-    return (
-        (((ranks[:, None] - above) / tied.clamp(min=1)).clamp(0, 1) * (tied > 0)).mean(1).tolist()
-    )
+    found = ((ranks[:, None] - above) / tied.clamp(min=1)).clamp(0, 1) * (tied > 0)
+    return found.mean(1).tolist()

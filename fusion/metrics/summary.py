@@ -40,9 +40,8 @@ class Summary:
     def compare(self, reference: str) -> None:
         """Record by how much each other system's EER exceeds that of `reference`."""
         for name in self.replicates.keys() - {reference}:
-            self.measures[name]["eer_versus"] = {"system": reference} | self.difference(
-                name, reference
-            )
+            difference = self.difference(name, reference)
+            self.measures[name]["eer_versus"] = {"system": reference} | difference
 
 
 def summarise(
@@ -111,13 +110,8 @@ def decision_measures(accept: Tensor, genuine: Tensor) -> Measures:
     accepts, rejects, impostors, clients = (int(mask.count_nonzero()) for mask in masks)
     far, frr = accepts / impostors if impostors else None, rejects / clients if clients else None
     hter = None if far is None or frr is None else (far + frr) / 2
-    return {
-        "far": far,
-        "frr": frr,
-        "hter": hter,
-        "false_accepts": accepts,
-        "false_rejects": rejects,
-    }
+    counts = {"false_accepts": accepts, "false_rejects": rejects}
+    return {"far": far, "frr": frr, "hter": hter, **counts}
 
 
 def _against_spoofs(scores: Tensor, labels: Tensor) -> Measures:
@@ -147,11 +141,9 @@ def _add_intervals(
         if name in accepted:
             far, frr = accepted[name][0], 1 - accepted[name][1]
             drawn |= {"far": far, "frr": frr, "hter": (far + frr) / 2}
-        kept = {
-            key: centred(measures[key], drawn[key]) for key in drawn if measures[key] is not None
-        }
-        summary.replicates[name] = kept
-        for key, replicates in kept.items():
+        kept = [key for key in drawn if measures[key] is not None]
+        summary.replicates[name] = {key: centred(measures[key], drawn[key]) for key in kept}
+        for key, replicates in summary.replicates[name].items():
             low, high = interval(replicates, highest=torch.inf if key == "cllr" else 1)
             if measures[key] == 0:
                 # No resampling of a sample without errors has any: the rule of three stands in.

@@ -32,14 +32,11 @@ class Grid:
         return f"### {markdown_text(self.title)}\n\n{body.rstrip()}\n"
 
     def latex(self) -> str:
-        header, *rows = (
-            [cell.translate(_LATEX) for cell in row] for row in (self.header, *self.rows)
-        )
+        header, *rows = ([c.translate(_LATEX) for c in row] for row in (self.header, *self.rows))
         caption = f"{self.title}. {self.note}".strip().translate(_LATEX)
         body = self._tabulated("latex_raw", header, rows)
-        return (
-            f"\\begin{{table}}[ht]\n\\centering\n\\caption{{{caption}}}\n{body}\n\\end{{table}}\n"
-        )
+        lines = r"\begin{table}[ht]", r"\centering", rf"\caption{{{caption}}}", body, r"\end{table}"
+        return "\n".join(lines) + "\n"
 
 
 def markdown_text(text: str) -> str:
@@ -51,10 +48,8 @@ def number(
 ) -> str:
     if value is None:
         return NONE
-    shown = [
-        f"{scale * v:.{digits}f}" if abs(v) < 1e5 else f"{v:.2g}"
-        for v in (value, *(interval or ()))
-    ]
+    values = value, *(interval or ())
+    shown = [f"{scale * v:.{digits}f}" if abs(v) < 1e5 else f"{v:.2g}" for v in values]
     return "{} ({} to {})".format(*shown) if interval else shown[0]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -42,18 +43,14 @@ def _threads(count: int) -> Iterator[ThreadPoolExecutor]:
         torch.set_num_threads(usual)
 
 
+@dataclass(frozen=True)
 class FeatureStore:
     """Features are keyed on the sample, its front end, and the matcher's encoder as it is now."""
 
-    def __init__(
-        self,
-        front_ends: Mapping[str, FrontEnd],
-        matchers: Mapping[str, Matcher],
-        cache: Cache,
-        device: torch.device,
-    ) -> None:
-        self.front_ends, self.matchers = front_ends, matchers
-        self.cache, self.device = cache, device
+    front_ends: Mapping[str, FrontEnd]
+    matchers: Mapping[str, Matcher]
+    cache: Cache
+    device: torch.device
 
     def recipe(self, name: str) -> str:
         matcher = self.matchers[name]
@@ -113,11 +110,12 @@ class FeatureStore:
         return read
 
 
+@dataclass(frozen=True)
 class Streamed(Sequence[Tensor]):
     """Samples' features, read on access."""
 
-    def __init__(self, features: Features, samples: Sequence[Sample]) -> None:
-        self.features, self.samples = features, samples
+    features: Features
+    samples: Sequence[Sample]
 
     def __len__(self) -> int:
         return len(self.samples)

@@ -84,8 +84,10 @@ def test_session_compensation_removes_what_varies_within_a_speaker(device):
     for settings in ({}, {"compensate": False}):
         matcher = SupervectorMatcher(fusion.GMM(6), **settings).fit(*training)
         scores = matcher(test, [matcher.enrol([first]) for first in test[::4]])[..., 0]
-        later = np.flatnonzero(np.arange(80) % 4).tolist()
-        errors.append(fusion.eer(scores[later].flatten(), genuine[later].ravel()))
+        later = np.arange(80) % 4 > 0
+        errors.append(
+            fusion.eer(scores.detach().cpu().numpy()[later].ravel(), genuine[later].ravel())
+        )
     assert errors[0] < 0.5 * errors[1]
 
 

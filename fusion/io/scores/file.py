@@ -9,7 +9,7 @@ import polars as pl
 
 from fusion.errors import InputError, blaming
 from fusion.io.scores.cells import is_text, read_labels, read_numbers
-from fusion.io.scores.layouts import SCORE, SKIP, column_names, is_id, is_known, is_matrix
+from fusion.io.scores.layouts import BY_CLASS, SCORE, SKIP, column_names, is_id, is_known, is_matrix
 from fusion.io.table import Table, as_text
 from fusion.trials import SPOOF
 
@@ -42,7 +42,7 @@ def read_scores(path: Path, reading: Reading) -> ScoreFile:
         if reading.layout == "matrix" or (reading.layout == "auto" and is_matrix(table)):
             return _read_matrix(table, reading)
         if reading.layout == "pyeer":
-            raise InputError("give a file for each class, as {genuine:FILE,impostor:FILE}")
+            raise InputError(BY_CLASS)
         return _read_columns(table, column_names(table, reading.layout), reading)
 
 
@@ -108,10 +108,8 @@ def _read_matrix(table: Table, reading: Reading) -> ScoreFile:
     if not table.header:
         raise InputError("a matrix needs ids in its first row and its first column")
     claims = as_text(pl.Series("claim", table.header[1:]))
-    if claims.is_duplicated().any():
-        raise InputError(
-            f"the header has two columns named {claims.filter(claims.is_duplicated())[0]}"
-        )
+    if len(repeated := claims.filter(claims.is_duplicated())):
+        raise InputError(f"the header has two columns named {repeated[0]}")
     block = pl.concat(table.blocks())
     codes = reading.codes(SCORE)
     scores = [read_numbers(table, block, str(i), codes) for i in range(1, table.width)]

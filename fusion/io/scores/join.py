@@ -93,9 +93,8 @@ def _merge(
     )
     for name in {"label", "subject"} & set(shared):
         if len(differing := joined.filter(pl.col(name) != pl.col(name + "\0"))):
-            raise InputError(
-                f"{source}: the trial {_describe(differing, ids)} has another {name} elsewhere"
-            )
+            trial = _describe(differing, ids)
+            raise InputError(f"{source}: the trial {trial} has another {name} elsewhere")
     merged = joined.with_columns(pl.coalesce(name, name + "\0") for name in shared)
     return merged.drop(name + "\0" for name in shared)
 

@@ -11,6 +11,7 @@ from fusion.io.scores.cells import LABELS, NO_VALUE, label_words
 from fusion.io.table import Table, as_text
 
 SKIP, SCORE = "-", "score"
+BY_CLASS = "give a file for each class, as {genuine:FILE,impostor:FILE}"
 #: Each role's header names, the most telling first.
 ROLES = {
     "claim": "claim claim_id claimed claimed_id bio_ref_subject_id bio_ref_reference_id modelid "
@@ -111,9 +112,7 @@ def _recognise(table: Table, layouts: dict[str, str]) -> list[str]:
     if len(fits) == 1:
         return next(iter(fits.values()))
     if table.width == 1:
-        raise InputError(
-            "it has scores alone; give a file for each class, as {genuine:FILE,impostor:FILE}"
-        )
+        raise InputError(f"it has scores alone; {BY_CLASS}")
     could = f"it could be {' or '.join(fits)}" if fits else "its layout is not one that we know"
     raise InputError(
         f"it has no header and {could}; add a header, or give data.format= with a layout's name "

@@ -125,13 +125,13 @@ def _read_systems(files: Any, choice: _Choice) -> list[ScoreFile]:
     for name, source in named.items():
         classes, reading = _classes(source), choice.reading(name)
         file = _read_classes(classes, reading) if classes else read_scores(as_path(source), reading)
-        own = {old: name if len(file.scores) == 1 else f"{name}.{old}" for old in file.scores}
-        if not isinstance(files, Mapping) and SCORE not in own:
+        renamed = {old: name if len(file.scores) == 1 else f"{name}.{old}" for old in file.scores}
+        if not isinstance(files, Mapping) and SCORE not in renamed:
             taken = {score for system in systems for score in system.scores}
-            own = own if taken & set(own) else {}
-        if reserved := set(own.values()) & (set(file.frame.columns) - set(own) | {"label"}):
+            renamed = renamed if taken & set(renamed) else {}
+        if reserved := set(renamed.values()) & (set(file.frame.columns) - set(renamed) | {"label"}):
             raise InputError(f"{file.source}: a system cannot be named {reserved.pop()}")
-        file.frame = file.frame.rename(own)
+        file.frame = file.frame.rename(renamed)
         systems.append(file)
     return systems
 

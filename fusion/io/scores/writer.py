@@ -44,11 +44,8 @@ def check_export(layout: str, trials: Trials) -> None:
 def export(path: Path, layout: str, trials: Trials, fused: Tensor) -> None:
     """Kaldi's `claim probe score`, or bob's `claim subject probe score` (`±1 score` if no ids)."""
     ids = trials.ids.select(pl.all().str.replace_all(r"\s", "%20").fill_null("-"))
-    genuine, score = (
-        _series("genuine", trials.genuine),
-        _series("score", fused).fill_null(float("nan")),
-    )
-    frame = pl.DataFrame([*ids, genuine, score])
+    score = _series("score", fused).fill_null(float("nan"))
+    frame = pl.DataFrame([*ids, _series("genuine", trials.genuine), score])
     claim = pl.col("claim")
     if layout == "kaldi":
         columns = [pl.col("model") if "model" in ids else claim, pl.col("probe")]
@@ -60,9 +57,8 @@ def export(path: Path, layout: str, trials: Trials, fused: Tensor) -> None:
         columns = [claim, subject, pl.col("probe") if "probe" in ids else pl.lit("-")]
     else:
         columns = [pl.col("genuine").cast(pl.Int8) * 2 - 1]
-    frame.select(*columns, "score").write_csv(
-        path, separator=" ", include_header=False, quote_style="never"
-    )
+    frame = frame.select(*columns, "score")
+    frame.write_csv(path, separator=" ", include_header=False, quote_style="never")
 
 
 def _series(name: str, values: Tensor) -> pl.Series:

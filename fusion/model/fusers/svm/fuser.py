@@ -76,7 +76,7 @@ class KernelSVM(Fuser, name="svm"):
 
     @torch.no_grad()
     def cross_fit(self, x: Tensor, genuine: Tensor, folds: Folds) -> list[Self]:
-        search = Search(self.basis, x, genuine, folds, self.balanced, self.tol, self.max_centres)
+        search = Search(self, x, genuine, folds)
         C = None if self.C == AUTO else float(self.C)
         usual = self.basis.usual_gamma(x.shape[1])
         gamma = usual if self.gamma is None or self.gamma == AUTO else float(self.gamma)

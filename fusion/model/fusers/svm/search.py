@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +13,9 @@ from fusion.model.fusers.svm.primal import HingeProblem
 from fusion.solvers.newton import balancing_weights
 from fusion.solvers.selection import fold_losses, simplest_good
 from fusion.splits import Folds
+
+if TYPE_CHECKING:
+    from fusion.model.fusers.svm.fuser import KernelSVM
 
 #: The values tried: C times the number of trials, and gamma over its usual value.
 TOTAL_COSTS, GAMMA_FACTORS = (120, 2000, 30_000), (0.25, 4)
@@ -36,25 +39,16 @@ class Candidate(NamedTuple):
 class Search:
     """The fits of one gamma share their features, and each starts from a neighbour's solution."""
 
-    def __init__(
-        self,
-        basis: Basis,
-        x: Tensor,
-        genuine: Tensor,
-        folds: Folds,
-        balanced: bool,
-        gap: float,
-        max_centres: int | None,
-    ) -> None:
-        self.x, self.genuine, self.folds, self.gap = x, genuine, folds, gap
-        self.exact = max_centres is None and len(x) <= MAX_TRIALS
-        self.centres = max_centres or (USUAL_CENTRES if self.exact else MOST_CENTRES)
+    def __init__(self, svm: "KernelSVM", x: Tensor, genuine: Tensor, folds: Folds) -> None:
+        self.x, self.genuine, self.folds, self.gap = x, genuine, folds, svm.tol
+        self.exact = svm.max_centres is None and len(x) <= MAX_TRIALS
+        self.centres = svm.max_centres or (USUAL_CENTRES if self.exact else MOST_CENTRES)
         self.bases, self.shares = [], []
         for rows in (torch.ones_like(genuine), *folds.training):
-            self.bases.append(copy.deepcopy(basis))
+            self.bases.append(copy.deepcopy(svm.basis))
             self.bases[-1].learn_features(x[rows], genuine[rows])
             share = rows.double()
-            if balanced:
+            if svm.balanced:
                 share[rows] = balancing_weights(genuine[rows])
             # A fold has the whole's total cost, so that its fit is on the same scale.
             self.shares.append(share / share.mean())

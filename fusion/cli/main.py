@@ -1,5 +1,7 @@
 """The entry points. Nothing here imports torch, so `--help` and slips in a setting are quick."""
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -35,6 +37,9 @@ def _run(program: str) -> None:
         with _exiting_on_faults():  # Or Hydra would print a line of its own above the error.
             return importlib.import_module(f"fusion.cli.{program}").run(cfg)
 
+    # Importing torch makes a million objects, which the collector would search again and again.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     os.environ["HYDRA_FULL_ERROR"] = "1"
     with _exiting_on_faults():
         sys.argv[1:] = prepared(sys.argv[1:])

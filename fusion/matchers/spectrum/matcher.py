@@ -98,7 +98,8 @@ class SupervectorMatcher(SpectralMatcher, CohortMatcher, name="supervector"):
             within = torch.cat(residuals).double()
             power, mixes = torch.linalg.eigh(within @ within.T)
             # The weakest quarter of the directions is taken for noise, and left alone.
-            noise = power[len(people) :].quantile(0.25).clamp(min=1e-12)
+            rank = min(len(within) - len(people), within.shape[1])
+            noise = power[-rank:].quantile(0.25).clamp(min=1e-12)
             strong = power > noise
             scale = ((1 - noise / power[strong]) / power[strong]).sqrt()
             self.nuisance = ((mixes[:, strong] * scale).T @ within).to(self.ubm.means).detach()

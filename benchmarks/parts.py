@@ -37,7 +37,7 @@ def signals(bench: Bench, modality: str, count: int) -> list[Tensor]:
     samples = read_corpus(bench.corpus).select(modality)
     decoded = [samples[i * len(samples) // count].read(bench.device) for i in range(count)]
     front_end = front_end_for(modality)
-    batch = front_end.batch(list(map(front_end, decoded)), Wants())
+    batch = front_end.batch(front_end.fit(decoded)(decoded), Wants())
     return batch.waveforms if modality == "voice" else batch
 
 

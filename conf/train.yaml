@@ -13,6 +13,7 @@ defaults:
 
 seed: 0
 tables: null
+matcher_training: unseen
 
 # What every SVM starts from. f1.C=10 changes one of them, and svm.C=10 changes all.
 svm:

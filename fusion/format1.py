@@ -1,12 +1,17 @@
 """All that only files of format 1 need. Their templates open as they are."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from fusion.frontends.base import FACE, VOICE, FrontEnd, Wants
+from fusion.frontends.face import as_wanted
+from fusion.frontends.speech import Recording, Speech, as_speech, cropped
 from fusion.io.checkpoints import restore
+from fusion.registry import rebuild
 from fusion.training.calibration import calibrate_incomplete
 
 #: A run's config.yaml named its data by an import path.
@@ -23,6 +28,23 @@ RENAMED = {
     r"^fusion\.dev_": "fusion.held_out_.",
     r"\.basis\.guesses\.": ".basis.pilots.",
 }
+
+
+class WholeRecordings(FrontEnd, name="whole_recordings"):
+    """Format 1's matchers were trained on the mean of the channels, whatever it held."""
+
+    def forward(self, samples: Sequence[Recording]) -> list[Any]:
+        return [cropped(s._replace(waveform=s.waveform.mean(0, keepdim=True))) for s in samples]
+
+    def batch(self, samples: Sequence[Recording], wants: Wants) -> Speech:
+        return as_speech(samples, wants)
+
+
+class WholePhotographs(FrontEnd, name="whole_photographs"):
+    """And on photographs as they came."""
+
+    def batch(self, samples: Sequence[Tensor], wants: Wants) -> list[Tensor]:
+        return [as_wanted(image, wants) for image in samples]
 
 
 def data_settings(data: dict[str, Any]) -> dict[str, Any]:
@@ -52,6 +74,9 @@ def restore_system(description: dict[str, Any], state: dict[str, Tensor]) -> Any
     for old, new in RENAMED.items():
         state = {re.sub(old, new, name): tensor for name, tensor in state.items()}
     state["fusion.network_.input_lines"] = state["fusion.network_.margins"] = far[:0]
+    modalities = {rebuild(m).modality for m in description["settings"]["matchers"].values()}
+    whole = {VOICE: "whole_recordings", FACE: "whole_photographs"}
+    description["settings"]["front_ends"] = {m: _part(whole.get(m, "vectors")) for m in modalities}
     system = restore(description, state)
     calibrate_incomplete(system.network, system.fusion.held_out_, float(far))
     return system

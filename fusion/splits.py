@@ -17,7 +17,7 @@ from fusion.trials import Trials
 
 BACKGROUND, DEV, EVAL = "background", "dev", "eval"
 BACKGROUND_SHARE = 0.25
-FOLD_GROUPS = 5
+FOLD_GROUPS, MATCHER_GROUPS = 5, 4  # A matcher is dearer to fit: six times, not ten.
 MIN_HELD_OUT_SHARE = 0.1  # Of the impostor trials, or the folds could not set a threshold.
 
 
@@ -32,6 +32,13 @@ def deal_subjects(names: Iterable[str], seed: int, with_background: bool) -> dic
     background = int(len(subjects) * BACKGROUND_SHARE) if with_background else 0
     tested = {name: (DEV, EVAL)[i % 2] for i, name in enumerate(subjects[background:])}
     return dict.fromkeys(subjects[:background], BACKGROUND) | tested
+
+
+def matcher_folds(names: Iterable[str], seed: int) -> list[set[str]]:
+    """Sets of people to hold out in turn, such that any two are held out together at least once."""
+    people = shuffled_names(names, seed, "matchers")
+    groups = [set(people[start::MATCHER_GROUPS]) for start in range(MATCHER_GROUPS)]
+    return [first | second for first, second in combinations(groups, 2) if first | second]
 
 
 def deal_people(people: Tensor, groups: int, seed: int) -> Tensor:

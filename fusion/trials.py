@@ -51,6 +51,14 @@ class Trials:
     def chimeric_modalities(self) -> list[str]:
         return [c.removesuffix(".claim") for c in self.ids.columns if c.endswith(".claim")]
 
+    @property
+    def refused(self) -> Tensor:
+        """Which trials have a probe that was given but is unusable. They must be rejected."""
+        refused = torch.zeros_like(self.labels, dtype=torch.bool)
+        for reasons in self.ids.select(pl.col(r"^(.+\.)?problem$")):
+            refused |= torch.from_numpy(reasons.is_not_null().to_numpy()).to(refused.device)
+        return refused
+
     def by_name(self) -> dict[str, Tensor]:
         return dict(zip(self.names, self.scores.unbind(1), strict=True))
 

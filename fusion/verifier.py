@@ -1,5 +1,6 @@
 """A trained system: what `fusion.load` returns."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -16,13 +17,12 @@ from fusion.errors import InputError, blaming
 from fusion.frontends import FrontEnd, front_end_for
 from fusion.io.checkpoints import digest, load_tensors, restore, save_module, save_tensors, unpack
 from fusion.io.run_folder import BEST, MODEL_FILE
-from fusion.matchers.base import Matcher, extract
+from fusion.matchers.base import Matcher, extract, problem_with
 from fusion.model.network import FusionNetwork
 from fusion.model.tree import FUSED
 from fusion.registry import RegisteredModule
 from fusion.tensors import choose_device
 from fusion.training.fusion_model import FusionModel, Scores
-from fusion.training.scoring import enrol
 
 File = str | PathLike[str]
 Files = File | Sequence[File]
@@ -53,6 +53,7 @@ class Verdict:
     llr: float
     accept: bool
     scores: dict[str, float]
+    problems: dict[str, str]
 
 
 class System(RegisteredModule, name="system"):
@@ -94,40 +95,46 @@ class System(RegisteredModule, name="system"):
     @torch.no_grad()
     def enrol(self, channel: int | str | None = None, **files: Files) -> Template:
         """A template from one or more files of each modality: `enrol(voice=[a, b], face=c)`."""
-        models = {}
-        for name, features in self._features(files, channel).items():
-            if (model := enrol(self.matchers[name], features)) is None:
-                given = files[self.matchers[name].modality]
-                raise InputError(f"{given}: there is nothing in it for the {name} matcher to enrol")
-            models[name] = model
+        features, problems = self._features(files, channel)
+        if problems:
+            raise InputError(next(iter(problems.values()))[1])
+        models = {name: self.matchers[name].enrol(found) for name, found in features.items()}
         return Template(models, {name: self._weights(name) for name in models})
 
     @torch.no_grad()
     def verify(
         self, claim: Template | File, channel: int | str | None = None, **files: Files
     ) -> Verdict:
-        """Whether the files are of the person enrolled as `claim`, a template or its file."""
+        """Whether the files are of the person enrolled as `claim`, a template or its file.
+
+        A modality that is left out is fused as missing. A file that is unusable means a rejection.
+        """
         template = claim if isinstance(claim, Template) else Template.load(claim)
         for name, weights in template.made_by.items():
             if name not in self.matchers or weights != self._weights(name):
                 raise InputError(f"the template was made by another {name} matcher; enrol again")
         missing = self.network.line.new_tensor(torch.nan)
         scores = {c: missing for name, m in self.matchers.items() for c in m.columns(name)}
-        for name, features in self._features(files, channel).items():
-            probes, matcher = [rows for rows in features if len(rows)], self.matchers[name]
-            if probes and name in template.models:
-                found = matcher(probes, [template.models[name].to(missing.device)]).double()
-                scores |= dict(zip(matcher.columns(name), found[:, 0].mean(0), strict=True))
+        features, problems = self._features(files, channel)
+        for name, probes in features.items():
+            if name in template.models and self.matchers[name].modality not in problems:
+                found = self.matchers[name](probes, [template.models[name].to(missing.device)])
+                columns = self.matchers[name].columns(name)
+                scores |= dict(zip(columns, found[:, 0].double().mean(0), strict=True))
         decisions = self.fusion.decide({name: score[None] for name, score in scores.items()})
         steps = {name: float(score) for name, score in (scores | decisions.steps).items()}
-        return Verdict(steps.pop(FUSED), bool(decisions.accept), steps)
+        llr, reasons = steps.pop(FUSED), {modality: why for modality, (why, _) in problems.items()}
+        if problems:
+            return Verdict(math.nan, False, steps, reasons)
+        return Verdict(llr, bool(decisions.accept), steps, reasons)
 
     def _weights(self, name: str) -> str:
         return digest(sorted(self.matchers[name].state_dict().items()))
 
     def _features(
         self, files: Mapping[str, Any], channel: int | str | None
-    ) -> dict[str, list[Tensor]]:
+    ) -> tuple[dict[str, list[Tensor]], dict[str, tuple[str, str]]]:
+        """Each matcher's features, and each modality's first problem, bare and with its file."""
         if not self.matchers:
             raise InputError("this model was trained on score files, so it has no matchers")
         listed = {m: [f] if isinstance(f, str | PathLike) else f for m, f in files.items() if f}
@@ -135,16 +142,21 @@ class System(RegisteredModule, name="system"):
             raise InputError(f"give files as {', '.join(f'{m}=' for m in sorted(self.front_ends))}")
         side = channel_number("" if channel is None else str(channel))
         features: dict[str, list[Tensor]] = {}
+        problems: dict[str, tuple[str, str]] = {}
         for modality, paths in listed.items():
             matchers = {n: m for n, m in self.matchers.items() if m.modality == modality}
             samples = [Sample(Path(path), modality, channel=side) for path in paths]
             decoded = [sample.read(self.network.line.device) for sample in samples]
-            features |= extract(self.front_ends[modality], matchers, decoded)
-            for name, matcher in matchers.items():
-                for sample, rows in zip(samples, features[name], strict=True):
+            for name, found in extract(self.front_ends[modality], matchers, decoded).items():
+                features[name] = [rows for rows in found if isinstance(rows, Tensor)]
+                for sample, rows in zip(samples, found, strict=True):
                     with blaming(sample.path):
-                        matcher.check(rows)
-        return features
+                        if isinstance(rows, Tensor):
+                            matchers[name].check(rows)
+                    if problem := problem_with(rows, name, matchers[name]):
+                        why = problem.reason
+                        problems.setdefault(modality, (why, f"{sample.path}: {why}"))
+        return features, problems
 
 
 def model_path(run: File) -> Path:

@@ -4,6 +4,8 @@ defaults:
   - override /normalizer: histogram
   - override /matchers: [spectral_paper, prosody_paper, face_paper]
 
+matcher_training: enrolment # XM2VTS's protocol.
+
 svm:
   kernel: rbf
   C: 1

@@ -37,7 +37,7 @@ class JobKeys:
         model, matchers = build_model(settings), build_matchers(settings)
         code = package_code(), plugin_code(*model.steps, *matchers.values())
         tuning = settings["finetune"]["matcher_steps"] and model
-        others = [settings[name] for name in ("seed", "finetune", "device")]
+        others = [settings[name] for name in ("seed", "finetune", "device", "matcher_training")]
         scores = digest(data, self._files[data], matchers, tuning, others)
         return f"{scores}-{digest(model, code, settings['bootstrap'])}"
 

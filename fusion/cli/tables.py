@@ -63,7 +63,8 @@ def _identification(settings: Settings, workspace: Workspace) -> dict[float, dic
     source, wanted, rates = build_source(settings), settings["tables"], {}
     for seconds in wanted["probe_seconds"] if isinstance(source, CorpusFolder) else ():
         cropped = replace(source, probe_seconds=seconds, probe_images=wanted["probe_images"])
-        dataset = training_dataset(cropped, build_matchers(settings), workspace, (DEV, EVAL))
+        matchers, rule = build_matchers(settings), settings["matcher_training"]
+        dataset = training_dataset(cropped, matchers, workspace, (DEV, EVAL), rule)
         model = train(_model(settings, ["spectral", "face"], ["weighting"], "zscore"), dataset)
         if summary := evaluate_model(model.system.fusion, dataset, 0).summary:
             rates[seconds] = {n: m["rank1"] for n, m in summary.measures.items() if "rank1" in m}

@@ -23,7 +23,8 @@ def run(cfg: DictConfig) -> float | None:
 
 
 def load_dataset(settings: Settings, workspace: Workspace, splits: Sequence[str]) -> Dataset:
-    dataset = training_dataset(build_source(settings), build_matchers(settings), workspace, splits)
+    source, matchers = build_source(settings), build_matchers(settings)
+    dataset = training_dataset(source, matchers, workspace, splits, settings["matcher_training"])
     steps = settings["finetune"]["matcher_steps"]
     return dataset if steps == 0 else with_tuned_matchers(dataset, build_model(settings), steps)
 

@@ -1,7 +1,7 @@
 """Who is enrolled, what each probe consists of, and which probe is tried against which claim."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter, itemgetter
 
@@ -48,8 +48,13 @@ class Protocol:
         return torch.cartesian_prod(*(torch.arange(size, device="cpu") for size in sizes))
 
     @property
+    def samples(self) -> list[Sample]:
+        evidence = (*self.enrolment.values(), *self.probes)
+        return list(dict.fromkeys(sample for one in evidence for sample in samples_of(one)))
+
+    @property
     def modalities(self) -> set[str]:
-        return {name for evidence in (*self.enrolment.values(), *self.probes) for name in evidence}
+        return {sample.modality for sample in self.samples}
 
     @property
     def tested_subjects(self) -> list[str]:
@@ -63,14 +68,23 @@ class Protocol:
             [probe for probe in self.probes if samples_of(probe)[0].subject in subjects],
         )
 
-    def trials(self, names: list[str], scores: Tensor) -> Trials:
-        """The table for scores (pairs, names)."""
+    def without(self, people: set[str]) -> Tensor:
+        """Which of the pairs involve none of these people."""
+        sides = [samples_of(probe)[0].subject for probe in self.probes], self.enrolment
+        probe, claim = (torch.tensor([n not in people for n in s], device="cpu") for s in sides)
+        return probe[self.pairs[:, 0]] & claim[self.pairs[:, 1]]
+
+    def trials(self, names: list[str], scores: Tensor, problems: Mapping[Sample, str]) -> Trials:
+        """The table for scores (pairs, names). Any `problem` says why the probe is refused."""
         probe, claim = (column.numpy() for column in self.pairs.unbind(1))
         described = [
             (samples[0].subject, "+".join(dict.fromkeys(sample.label for sample in samples)))
             for samples in map(samples_of, self.probes)
         ]
         probes = pl.DataFrame(described, schema=["subject", "probe"], orient="row")
+        refusals = [[problems[s] for s in samples_of(p) if s in problems] for p in self.probes]
+        if any(refusals):
+            probes = probes.with_columns(problem=pl.Series([r[0] if r else None for r in refusals]))
         ids = probes[probe].insert_column(0, pl.Series("claim", list(self.enrolment))[claim])
         labels = (ids["claim"] == ids["subject"]).cast(pl.Int8).to_numpy(writable=True)
         return Trials(names, scores, torch.from_numpy(labels).to(scores.device), ids)

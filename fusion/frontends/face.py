@@ -12,7 +12,11 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
     """Photographs (channels, height, width) from 0 to 1, as grey (height, width) or as RGB."""
 
     def batch(self, samples: Sequence[Tensor], wants: Wants) -> list[Tensor]:
-        return [image.expand(3, -1, -1) if wants.colour else grey(image) for image in samples]
+        return [as_wanted(image, wants) for image in samples]
+
+
+def as_wanted(image: Tensor, wants: Wants) -> Tensor:
+    return image.expand(3, -1, -1) if wants.colour else grey(image)
 
 
 def grey(image: Tensor) -> Tensor:

@@ -30,18 +30,27 @@ class Recording(NamedTuple):
 
 
 class SpeechFrontEnd(FrontEnd, name="speech_front_end"):
-    def forward(self, sample: Recording) -> Recording:
-        waveform, rate, words, seconds = sample
-        waveform = waveform.mean(0) if waveform.numel() else waveform.new_zeros(rate // FRAME_RATE)
-        if seconds is not None:
-            start = int((waveform.abs() >= ONSET * waveform.abs().max()).byte().argmax())
-            waveform = waveform[start : start + max(1, round(seconds * rate))]
-            words = None if words is None else words - start / rate
-        return Recording(waveform[None], rate, words)
+    def forward(self, samples: Sequence[Recording]) -> list[Any]:
+        return [cropped(s._replace(waveform=s.waveform.mean(0, keepdim=True))) for s in samples]
 
     def batch(self, samples: Sequence[Recording], wants: Wants) -> "Speech":
-        waveforms = [resample(s.waveform[0], s.rate, wants.sample_rate) for s in samples]
-        return Speech(waveforms, [sample.words for sample in samples], wants.sample_rate)
+        return as_speech(samples, wants)
+
+
+def as_speech(samples: Sequence[Recording], wants: Wants) -> "Speech":
+    waveforms = [resample(s.waveform[0], s.rate, wants.sample_rate) for s in samples]
+    return Speech(waveforms, [sample.words for sample in samples], wants.sample_rate)
+
+
+def cropped(sample: Recording) -> Recording:
+    """Of one channel, the `seconds` from the first sound."""
+    waveform, rate, words, seconds = sample
+    waveform = waveform[0] if waveform.numel() else waveform.new_zeros(rate // FRAME_RATE)
+    if seconds is not None:
+        start = int((waveform.abs() >= ONSET * waveform.abs().max()).byte().argmax())
+        waveform = waveform[start : start + max(1, round(seconds * rate))]
+        words = None if words is None else words - start / rate
+    return Recording(waveform[None], rate, words)
 
 
 @lru_cache(maxsize=8)

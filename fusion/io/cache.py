@@ -62,17 +62,19 @@ class Cache:
             (self.folder / "locks").mkdir(parents=True, exist_ok=True)
         return FileLock(self.folder / "locks" / key)
 
-    def read(self, kind: str, key: str) -> Tensor | None:
+    def read(self, kind: str, key: str) -> Any:
+        """A tensor, JSON data, or None."""
         try:
             tensors, content, _ = load_tensors(self.path(kind, key))
         except InputError:
             return None
-        return tensors["value"] if content == key else None
+        return tensors.get("value", content[1]) if content[0] == key else None
 
-    def write(self, kind: str, key: str, value: Tensor) -> None:
-        save_tensors(self.path(kind, key), {"value": value}, key, durable=False)
+    def write(self, kind: str, key: str, value: Any) -> None:
+        tensors, data = ({"value": value}, None) if isinstance(value, Tensor) else ({}, value)
+        save_tensors(self.path(kind, key), tensors, [key, data], durable=False)
 
-    def tensor(self, kind: str, key: str, compute: Callable[[], Tensor]) -> Tensor:
+    def value(self, kind: str, key: str, compute: Callable[[], Any]) -> Any:
         """The stored value. Of several processes that want it, one computes and the others wait."""
         with self.lock(key):
             if (value := self.read(kind, key)) is None:

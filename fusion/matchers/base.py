@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from fusion.frontends.base import FrontEnd, Wants
+from fusion.frontends.base import FrontEnd, Problem, Wants
 from fusion.registry import RegisteredModule
 
 
@@ -21,8 +21,8 @@ class Matcher(RegisteredModule):
     #: The settings and the weights that `extract` reads, which key its cache. None is all of them.
     feature_settings: ClassVar[tuple[str, ...] | None] = None
     feature_weights: ClassVar[tuple[str, ...] | None] = None
-    #: Whether `fit` needs many people, and so also takes enrolment samples where we deal the split.
-    learns_from_enrolment: ClassVar[bool] = False
+    #: With fewer background subjects than this, `fit` gets dev people too.
+    enough_subjects: ClassVar[int] = 1
 
     def columns(self, name: str) -> list[str]:
         """The names of the scores, for a matcher configured as `name`."""
@@ -41,6 +41,10 @@ class Matcher(RegisteredModule):
 
     def check(self, features: Tensor) -> None:
         """Raise an `InputError` if one sample's features do not fit what was learned."""
+
+    def problem(self, features: Tensor) -> Problem | None:
+        """Whether a sample is too unlike the training samples for its score to mean anything."""
+        return None
 
     def fit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
         """Learn from training samples. `features` may read each item from disk on access."""
@@ -62,11 +66,27 @@ class Matcher(RegisteredModule):
 @torch.no_grad()
 def extract(
     front_end: FrontEnd, matchers: Mapping[str, Matcher], decoded: Sequence[Any]
-) -> dict[str, list[Tensor]]:
-    """Each matcher's features of samples of one modality. Those that want the same share it."""
-    cleaned, forms = [front_end(sample) for sample in decoded], {m.wants for m in matchers.values()}
-    batches = {wants: front_end.batch(cleaned, wants) for wants in forms}
-    return {name: matcher.extract(batches[matcher.wants]) for name, matcher in matchers.items()}
+) -> dict[str, list[Tensor | Problem]]:
+    """Each matcher's features of samples of one modality, or the front end's problem with them."""
+    cleaned = front_end(decoded)
+    if not (usable := [sample for sample in cleaned if not isinstance(sample, Problem)]):
+        return dict.fromkeys(matchers, cleaned)
+    batches = {
+        wants: front_end.batch(usable, wants) for wants in {m.wants for m in matchers.values()}
+    }
+    found = {}
+    for name, matcher in matchers.items():
+        features = iter(matcher.extract(batches[matcher.wants]))
+        found[name] = [s if isinstance(s, Problem) else next(features) for s in cleaned]
+    return found
+
+
+def problem_with(features: Tensor | Problem, name: str, matcher: Matcher) -> Problem | None:
+    if isinstance(features, Problem):
+        return features
+    if not len(features):
+        return Problem(f"there is nothing in it for the {name} matcher")
+    return matcher.problem(features)
 
 
 def by_subject(subjects: Sequence[int]) -> list[list[int]]:

@@ -48,7 +48,11 @@ class Dataset:
 
 
 def training_dataset(
-    source: Source, matchers: Mapping[str, Matcher], workspace: Workspace, splits: Sequence[str]
+    source: Source,
+    matchers: Mapping[str, Matcher],
+    workspace: Workspace,
+    splits: Sequence[str],
+    rule: str,
 ) -> Dataset:
     """For a corpus, this fits the matchers. Any other modality gets a matcher of embeddings."""
     if isinstance(source, ScoreFiles):
@@ -63,7 +67,7 @@ def training_dataset(
     front_ends = {modality: front_end_for(modality) for modality in corpus.modalities}
     everything = {**matchers, **embeddings}
     matching = Matching(corpus, front_ends, everything, workspace.cache, workspace.device)
-    notes = matching.fit(splits)
+    notes = matching.fit(splits, rule, workspace.seed)
     absent = [c for n, m in matchers.items() if n not in matching.matchers for c in m.columns(n)]
     dataset = dataset_of_corpus(matching, splits, source.trials, workspace.seed)
     return replace(dataset, notes=dataset.notes + notes, absent=absent)

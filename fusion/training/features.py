@@ -12,14 +12,12 @@ from tqdm import tqdm
 
 from fusion.datasets.sample import Sample
 from fusion.errors import InputError, blaming
-from fusion.frontends.base import FrontEnd
+from fusion.frontends.base import FrontEnd, Problem
 from fusion.io.cache import Cache, package_code, plugin_code
 from fusion.io.checkpoints import digest
 from fusion.matchers.base import Matcher, extract
 from fusion.tensors import block_rows
 
-#: The features of a sample under one matcher.
-Features = Callable[[Sample], Tensor]
 MAX_WORKERS = 16
 MAX_VALUES = 2**27  # Decoded at one time, by all the workers together.
 FEATURE_CODE = ("io/media", "frontends", "matchers")
@@ -87,20 +85,18 @@ class FeatureStore:
         decoded = [sample.read(self.device) for sample in batch]
         front_end = self.front_ends[batch[0].modality]
         for name, features in extract(front_end, matchers, decoded).items():
-            on_host = torch.cat([rows.flatten() for rows in features]).cpu()
-            pieces = on_host.split([rows.numel() for rows in features])
-            for sample, rows, piece in zip(batch, features, pieces, strict=True):
-                key = digest(recipes[name], sample.version)
-                self.cache.write("features", key, piece.view(rows.shape))
+            for sample, found in zip(batch, _on_host(features), strict=True):
+                self.cache.write("features", digest(recipes[name], sample.version), found)
 
-    def reader(self, name: str) -> Features:
+    def reader(self, name: str) -> Callable[[Sample], Tensor | Problem]:
         recipe = self.recipe(name)
 
-        def read(sample: Sample) -> Tensor:
-            key = digest(recipe, sample.version)
-            if (features := self.cache.read("features", key)) is None:
-                self._extract({name: self.recipe(name)}, [sample])
-                features = self.cache.read("features", digest(self.recipe(name), sample.version))
+        def read(sample: Sample) -> Tensor | Problem:
+            if (features := self.cache.read("features", digest(recipe, sample.version))) is None:
+                self._extract({name: (now := self.recipe(name))}, [sample])
+                features = self.cache.read("features", digest(now, sample.version))
+            if isinstance(features, str):
+                return Problem(features)
             with blaming(sample.path):
                 if features is None:
                     raise InputError(f"its features vanished from {self.cache.folder}")
@@ -110,11 +106,18 @@ class FeatureStore:
         return read
 
 
-@dataclass(frozen=True)
-class Streamed(Sequence[Tensor]):
-    """Samples' features, read on access."""
+def _on_host(features: Sequence[Tensor | Problem]) -> list[Tensor | str]:
+    """Features, in one copy from the device, and problems' reasons."""
+    tensors = [rows.flatten() for rows in features if isinstance(rows, Tensor)]
+    pieces = iter(torch.cat(tensors).cpu().split(list(map(len, tensors))) if tensors else ())
+    return [f.reason if isinstance(f, Problem) else next(pieces).view(f.shape) for f in features]
 
-    features: Features
+
+@dataclass(frozen=True)
+class Streamed(Sequence[Any]):
+    """What `read` gives for each sample, on access."""
+
+    read: Callable[[Sample], Any]
     samples: Sequence[Sample]
 
     def __len__(self) -> int:
@@ -122,5 +125,5 @@ class Streamed(Sequence[Tensor]):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return Streamed(self.features, self.samples[index])
-        return self.features(self.samples[index])
+            return Streamed(self.read, self.samples[index])
+        return self.read(self.samples[index])

@@ -1,6 +1,8 @@
 """Fitting matchers on a corpus and scoring its trials, through the cache."""
 
+import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -8,20 +10,27 @@ from torch import Tensor
 
 from fusion.datasets.corpus import Corpus
 from fusion.datasets.protocol import Protocol, samples_of
-from fusion.datasets.sample import ENROL, Sample
+from fusion.datasets.sample import Sample
 from fusion.errors import InputError, blaming
 from fusion.frontends.base import FrontEnd
 from fusion.io.cache import Cache, package_code
 from fusion.io.checkpoints import digest
-from fusion.matchers.base import Matcher
-from fusion.splits import BACKGROUND
+from fusion.matchers.base import Matcher, problem_with
+from fusion.splits import BACKGROUND, DEV, matcher_folds
 from fusion.training.features import FeatureStore, Streamed
 from fusion.training.scoring import score_protocol
+from fusion.training.training_samples import training_samples
 from fusion.trials import Trials
 
 
 class Matching:
-    """The matchers of a corpus's modalities. `fit` replaces them with fitted ones."""
+    """The front ends and matchers of a corpus's modalities. `fit` replaces them with fitted ones.
+
+    Attributes:
+        folds: For a matcher that was trained on dev people, the copies that score their trials,
+            each with the people whom it never saw.
+        problems: The reason for each unusable sample that was met, by its label.
+    """
 
     def __init__(
         self,
@@ -40,47 +49,61 @@ class Matching:
         for module in (*self.front_ends.values(), *self.matchers.values()):
             module.to(device).eval()
         self.store = FeatureStore(self.front_ends, self.matchers, cache, device)
-
-    def training_samples(self, matcher: Matcher) -> list[Sample]:
-        """Background samples or, with none, every split's enrolment samples. Never a probe."""
-        background = self.corpus.select(matcher.modality, split=BACKGROUND)
-        if background and (self.corpus.own_split or not matcher.learns_from_enrolment):
-            return background
-        enrolment = self.corpus.select(matcher.modality, role=ENROL)
-        return background + [sample for sample in enrolment if sample.split != BACKGROUND]
+        self.folds: dict[str, list[tuple[set[str], Matcher]]] = {}
+        self.problems: dict[str, str] = {}
 
     def prepare(self, splits: Sequence[str], training: Sequence[Sample] = ()) -> None:
         protocols = [protocol for split in splits for protocol in self.corpus.split(split).values()]
-        tested = [e for p in protocols for e in (*p.enrolment.values(), *p.probes)]
-        self.store.prepare([*training, *(s for evidence in tested for s in samples_of(evidence))])
+        self.store.prepare([*training, *(s for protocol in protocols for s in protocol.samples)])
 
-    def fit(self, splits: Sequence[str]) -> list[str]:
+    def fit(self, splits: Sequence[str], rule: str, seed: int) -> list[str]:
         """Returns a note on what each was trained on. The files of `splits` are checked first."""
-        self.prepare(splits, [s for m in self.matchers.values() for s in self.training_samples(m)])
+        training = {n: training_samples(self.corpus, m, rule) for n, m in self.matchers.items()}
+        everything = list(dict.fromkeys(s for samples in training.values() for s in samples))
+        for modality, front_end in self.front_ends.items():
+            samples = [sample for sample in everything if sample.modality == modality]
+            fit = partial(front_end.fit, Streamed(lambda sample: sample.read(self.device), samples))
+            data = [sample.version for sample in samples]
+            self.front_ends[modality] = self.cache.fitted(front_end, data, fit, self.device).eval()
+        self.prepare(splits, everything)
         notes = []
-        for name, matcher in self.matchers.items():
-            samples = self.training_samples(matcher)
-            data = self.store.recipe(name), [(s.subject, s.split, s.version) for s in samples]
-            fit = partial(self._fit, name, matcher, samples)
-            self.matchers[name] = self.cache.fitted(matcher, data, fit, self.device).eval()
-            if self.matchers[name].state_dict():
-                kinds = {"background" if s.split == BACKGROUND else "enrolment" for s in samples}
-                people = len({sample.subject for sample in samples})
-                source = " and ".join(sorted(kinds))
-                notes.append(f"{name} was trained on {source} samples of {people} subjects.")
-                if "enrolment" in kinds and matcher.learns_from_enrolment:
-                    notes[-1] += " It will do worse on people who enrol later."
+        for name, samples in training.items():
+            fitted = self._fitted(name, samples)
+            if fitted.state_dict():
+                notes.append(self._cross_fit(name, samples, rule, seed))
+            self.matchers[name] = fitted
         return notes
 
+    def _cross_fit(self, name: str, samples: list[Sample], rule: str, seed: int) -> str:
+        splits = " and ".join(sorted({sample.split for sample in samples}))
+        note = f"{name} was trained on {len({s.subject for s in samples})} {splits} subjects"
+        if all(sample.split == BACKGROUND for sample in samples):
+            return f"{note}."
+        if rule == "enrolment":
+            return f"{note}' enrolment samples. It will do worse on people who enrol later."
+        with blaming(f"{self.corpus.root}: with dev people held out in turn"):
+            self.folds[name] = [
+                (unseen, self._fitted(name, [s for s in samples if s.subject not in unseen]))
+                for unseen in matcher_folds((s.subject for s in samples if s.split == DEV), seed)
+            ]
+        return f"{note}. Dev trials were scored by copies that had not seen their people."
+
+    def _fitted(self, name: str, samples: list[Sample]) -> Matcher:
+        data = self.store.recipe(name), [(s.subject, s.split, s.version) for s in samples]
+        fit = partial(self._fit, name, samples)
+        return self.cache.fitted(self.matchers[name], data, fit, self.device).eval()
+
     @torch.no_grad()
-    def _fit(self, name: str, matcher: Matcher, samples: list[Sample]) -> Matcher:
-        features = self.store.reader(name)
-        usable = [sample for sample in samples if len(features(sample))]
+    def _fit(self, name: str, samples: list[Sample]) -> Matcher:
+        read, matcher = self.store.reader(name), copy.deepcopy(self.matchers[name])
+        usable = [s for s in samples if isinstance(rows := read(s), Tensor) and len(rows)]
         numbers = {subject: i for i, subject in enumerate(sorted({s.subject for s in usable}))}
         with blaming(self.corpus.root):
             if not usable:
-                raise InputError(f"none of the training samples of {name} is usable")
-            training = Streamed(features, usable), [numbers[s.subject] for s in usable]
+                problem = problem_with(read(samples[0]), name, matcher)
+                example = f"{samples[0].label}: {problem.reason}" if problem else ""
+                raise InputError(f"none of the training samples of {name} is usable; {example}")
+            training = Streamed(read, usable), [numbers[s.subject] for s in usable]
             matcher.fit(*training)
         background = all(sample.split == BACKGROUND for sample in usable)
         return matcher.eval().fit_cohort(*training) if background else matcher
@@ -91,19 +114,57 @@ class Matching:
         for population, protocol in protocols.items():
             present = protocol.modalities
             if used := {name: m for name, m in self.matchers.items() if m.modality in present}:
+                problems: dict[Sample, str] = {}
+                for name in used:
+                    problems = self.find_problems(name, protocol.samples) | problems
                 names = [column for name, m in used.items() for column in m.columns(name)]
-                columns = [self._score(name, protocol, cached) for name in used]
-                parts[population] = protocol.trials(names, torch.cat(columns, 1))
+                columns = [self._score(name, protocol, problems, cached) for name in used]
+                parts[population] = protocol.trials(names, torch.cat(columns, 1), problems)
         return parts
 
-    def _score(self, name: str, protocol: Protocol, cached: bool) -> Tensor:
-        matcher, features = self.matchers[name], self.store.reader(name)
-        score = partial(score_protocol, name, matcher, protocol, features, self.device)
-        if not cached:
-            return score()
-        sides = protocol.enrolment.values(), protocol.probes
-        files = [[[s.version for s in e.get(matcher.modality, [])] for e in side] for side in sides]
-        code = package_code(), self.store.recipe(name), self.device.type
-        key = digest(code, matcher, files, protocol.listed)
-        with torch.no_grad():
-            return self.cache.tensor("scores", key, score).to(self.device)
+    @torch.no_grad()
+    def find_problems(self, name: str, samples: Sequence[Sample]) -> dict[Sample, str]:
+        matcher, read = self.matchers[name], self.store.reader(name)
+        samples = [sample for sample in samples if sample.modality == matcher.modality]
+
+        def reasons() -> list[str]:
+            found = (problem_with(read(sample), name, matcher) for sample in samples)
+            return [problem.reason if problem else "" for problem in found]
+
+        key = self._key(name, matcher, [sample.version for sample in samples])
+        found = zip(samples, self.cache.value("problems", key, reasons), strict=True)
+        problems = {sample: reason for sample, reason in found if reason}
+        self.problems = {sample.label: why for sample, why in problems.items()} | self.problems
+        return problems
+
+    def _score(
+        self, name: str, protocol: Protocol, problems: Mapping[Sample, str], cached: bool
+    ) -> Tensor:
+        read, nothing = self.store.reader(name), torch.empty(0, device=self.device)
+
+        def features(sample: Sample) -> Tensor:
+            rows = None if sample in problems else read(sample)
+            return rows if isinstance(rows, Tensor) else nothing
+
+        def by(matcher: Matcher, part: Protocol) -> Tensor:
+            score = partial(score_protocol, name, matcher, part, features, self.device)
+            if not cached:
+                return score()
+            evidence = [*part.enrolment.values(), *part.probes]
+            files = [[(s.version, s in problems) for s in samples_of(e)] for e in evidence]
+            key = self._key(name, matcher, files, len(part.probes), part.listed)
+            with torch.no_grad():
+                return self.cache.value("scores", key, score).to(self.device)
+
+        if name not in self.folds or protocol.samples[0].split != DEV:
+            return by(self.matchers[name], protocol)
+        pairs, columns = protocol.pairs, len(self.matchers[name].columns(name))
+        scores = nothing.new_full((len(pairs), columns), torch.nan, dtype=torch.float64)
+        seen = set().union(*(unseen for unseen, _ in self.folds[name]))
+        for unseen, matcher in self.folds[name]:
+            rows = protocol.without(seen - unseen)
+            scores[rows.to(self.device)] = by(matcher, replace(protocol, listed=pairs[rows]))
+        return scores
+
+    def _key(self, name: str, matcher: Matcher, *data: object) -> str:
+        return digest(package_code(), self.store.recipe(name), matcher, self.device.type, data)

@@ -1,6 +1,6 @@
 """One matcher's scores for the trials of a protocol."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -10,11 +10,13 @@ from fusion.datasets.protocol import Protocol
 from fusion.datasets.sample import Sample
 from fusion.matchers.base import Matcher
 from fusion.tensors import block_rows
-from fusion.training.features import Features, progress
+from fusion.training.features import progress
 
 #: A batch scores all its probes against all their claims. It ends before this many times the
 #: wanted scores would be computed.
 MAX_WASTE = 2
+#: The features of a sample under one matcher, with no rows if it is unusable.
+Features = Callable[[Sample], Tensor]
 
 
 def enrol(matcher: Matcher, features: Sequence[Tensor]) -> Tensor | None:

@@ -59,7 +59,7 @@ class Network(fusion.Matcher):
 def scores_of(matcher, corpus, cache, device):
     parts = {"face": front_end_for("face")}, {"network": matcher}
     matching = Matching(read_corpus(corpus), *parts, Cache(cache), device)
-    matching.fit(["dev"])
+    matching.fit(["dev"], "unseen", 0)
     [trials] = matching.score(matching.corpus.split("dev")).values()
     return trials.scores
 

@@ -20,7 +20,7 @@ def test_a_damaged_cache_entry_is_computed_again(place, bit, truncate, tmp_path)
     data = bytearray(cache.path("scores", "key").read_bytes())
     data[at := int(place * len(data))] ^= 1 << bit
     cache.path("scores", "key").write_bytes(data[:at] if truncate else data)
-    assert torch.equal(cache.tensor("scores", "key", lambda: VALUE), VALUE)
+    assert torch.equal(cache.value("scores", "key", lambda: VALUE), VALUE)
 
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):

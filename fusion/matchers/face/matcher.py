@@ -38,7 +38,7 @@ class FaceMatcher(Matcher, name="face"):
 
     modality = "face"
     feature_settings, feature_weights = ("width", "height"), ()
-    learns_from_enrolment = True
+    enough_subjects = 20
 
     def __init__(
         self,
@@ -72,8 +72,8 @@ class FaceMatcher(Matcher, name="face"):
         return edge_maps(faces) if self.edges else faces.flatten(1)
 
     def fit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
-        if (count := len(set(subjects))) < 3:
-            raise InputError("the face matcher needs training images of at least 3 subjects")
+        if (count := len(set(subjects))) < 2:
+            raise InputError("the face matcher needs training images of at least 2 subjects")
         faces = self._faces(features)
         views = [faces, *misaligned(faces)] if self.augment else [faces]
         vectors = torch.cat([self._vectors(view) for view in views])

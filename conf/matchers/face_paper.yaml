@@ -7,3 +7,5 @@ face:
   edges: false
   augment: false
   all_directions: false
+  histograms: false
+  residual: false

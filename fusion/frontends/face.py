@@ -1,23 +1,146 @@
+"""The front end of the face matchers."""
+
 from collections.abc import Sequence
+from statistics import median, mode
+from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
-from fusion.frontends.base import FrontEnd, Wants
+from fusion.frontends.base import FrontEnd, Problem, Wants
+from fusion.frontends.face_finder import crop_odds, face_width, find_faces
+from fusion.frontends.face_quality import detail, exposure_fault, layout, middle
+from fusion.frontends.vision import aligned, grey, without_padding
+from fusion.registry import empty_buffer
 
-LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, as in JPEG.
+HEIGHT, WIDTH = 112, 92
+#: Where the landmarks go, as shares of the width and height: from hairline to chin and ear to ear.
+PLACES = ((0.31, 0.44), (0.69, 0.44), (0.5, 0.605), (0.335, 0.76), (0.665, 0.76))
+LEVEL, DEVIATION = 0.5, 0.15  # Of the face's grey levels: room for three deviations each way.
+LOOKED_AT = 100  # Training photographs.
+MISSED = 0.01  # If the finder misses a greater share of a corpus of crops, their frames are kept.
+FILLING = 0.5  # A face of at least this share of the photograph's width was cropped already.
+LOOSE = 0.75  # A face under this share of the training crops' faces' size is framed anew.
+CROP_ODDS = 1.0  # Two or three in a thousand patches of background reach this.
+SURE_LIKENESS = 0.4  # The cosine to the training crops' layout that no background reached.
+UNLIKE = 5  # Deviations under the training crops' mean likeness.
+BLURRED, NOISY = 0.6, 1.6  # Times the training faces' detail.
+USUAL_DETAIL = 0.75
+NO_FACE = Problem("no face was found")
+SEVERAL_FACES = Problem("several faces of similar size were found")
 
 
 class FaceFrontEnd(FrontEnd, name="face_front_end"):
-    """Photographs (channels, height, width) from 0 to 1, as grey (height, width) or as RGB."""
+    """From photographs (channels, height, width) from 0 to 1 to upright faces of one exposure.
+
+    The face is found and aligned by its landmarks. But if the training photographs are crops in
+    which the finder often fails, `fit` learns their look, and such crops keep their own frame.
+
+    Attributes:
+        crop_size_: The usual height and width of such crops, or None if every face is aligned.
+        least_likeness_: The least cosine of a crop's layout to `crop_layout`, their mean one.
+        places_: Where the landmarks go, as `PLACES`.
+        detail_: The median detail of the training faces.
+    """
+
+    crop_size_: list[int] | None = None
+    least_likeness_: float = 0.0
+    places_: Sequence[Sequence[float]] = PLACES
+    detail_: float = USUAL_DETAIL
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.crop_layout = empty_buffer()
+
+    @torch.no_grad()
+    def fit(self, samples: Sequence[Tensor]) -> Self:
+        count = min(len(samples), LOOKED_AT)
+        chosen = [i * len(samples) // count for i in range(count)]
+        places, details = [], []
+        for image in (samples[i] for i in chosen):
+            for landmarks in find_faces(image)[:1]:
+                places.append(torch.view_as_real(landmarks) / _extent(image, *image.shape[1:]))
+                details.append(detail(_framed(image, landmarks, PLACES, HEIGHT, WIDTH)))
+        self.crop_size_, self.places_ = None, PLACES
+        usual = torch.stack(places).median(0).values if places else None
+        filled = usual is None or face_width(torch.view_as_complex(usual)) >= FILLING
+        if filled and count - len(places) > MISSED * count:
+            self.places_ = PLACES if usual is None else usual.tolist()
+            details = self._fit_crops([samples[i] for i in chosen])
+        self.detail_ = median(details) if details else USUAL_DETAIL
+        return self
+
+    def _fit_crops(self, images: list[Tensor]) -> list[float]:
+        self.crop_size_ = list(mode(image.shape[1:] for image in images))
+        layouts = torch.stack([layout(image) for image in images])
+        self.crop_layout = normalize(layouts.mean(0), dim=0)
+        deviation, mean = torch.std_mean(layouts @ self.crop_layout, correction=0)
+        self.least_likeness_ = float(mean - UNLIKE * deviation)
+        return [detail(image) for image in images]
+
+    @torch.no_grad()
+    def forward(self, samples: Sequence[Tensor]) -> list[Tensor | Problem]:
+        return [self._cleaned(image) for image in samples]
 
     def batch(self, samples: Sequence[Tensor], wants: Wants) -> list[Tensor]:
         return [as_wanted(image, wants) for image in samples]
+
+    def _cleaned(self, image: Tensor) -> Tensor | Problem:
+        face = self._crop(image, self.crop_size_) if self.crop_size_ else _aligned_face(image)
+        if isinstance(face, Problem):
+            return face
+        if fault := exposure_fault(face):
+            return Problem(f"the face is {fault}")
+        relative_detail = detail(face) / max(self.detail_, 1e-9)
+        if relative_detail < BLURRED:
+            return Problem("the face is too blurred or too small")
+        if relative_detail > NOISY:
+            return Problem("the face is too noisy")
+        deviation, mean = torch.std_mean(middle(face), correction=0)
+        return ((face - mean) * (DEVIATION / deviation) + LEVEL).clamp(0, 1)
+
+    def _crop(self, image: Tensor, size: list[int]) -> Tensor | Problem:
+        """The image framed as the training crops were, if it shows what they did."""
+        if list(image.shape[1:]) != size:
+            image = without_padding(image)
+        likeness = float(layout(image) @ self.crop_layout)
+        if likeness >= max(SURE_LIKENESS, self.least_likeness_):
+            return image
+        faces = find_faces(image)
+        if len(faces) > 1:
+            return SEVERAL_FACES
+        usual_width = face_width(_points(image, self.places_, *image.shape[1:]))
+        if faces and face_width(faces[0]) < LOOSE * usual_width:
+            image = _framed(image, faces[0], self.places_, *size)
+            likeness = float(layout(image) @ self.crop_layout)
+        elif not faces and crop_odds(image) < CROP_ODDS:
+            return NO_FACE
+        if likeness < self.least_likeness_:
+            return Problem("the face is too unlike the training faces")
+        return image
 
 
 def as_wanted(image: Tensor, wants: Wants) -> Tensor:
     return image.expand(3, -1, -1) if wants.colour else grey(image)
 
 
-def grey(image: Tensor) -> Tensor:
-    return image[0] if len(image) == 1 else torch.tensordot(image.new_tensor(LUMA), image, 1)
+def _aligned_face(image: Tensor) -> Tensor | Problem:
+    faces = find_faces(image)
+    if len(faces) != 1:
+        return SEVERAL_FACES if faces else NO_FACE
+    return _framed(image, faces[0], PLACES, HEIGHT, WIDTH)
+
+
+def _framed(
+    image: Tensor, landmarks: Tensor, places: Sequence[Sequence[float]], height: int, width: int
+) -> Tensor:
+    return aligned(image, landmarks, _points(image, places, height, width), height, width)
+
+
+def _points(like: Tensor, places: Sequence[Sequence[float]], height: int, width: int) -> Tensor:
+    return torch.view_as_complex(like.new_tensor(places) * _extent(like, height, width))
+
+
+def _extent(like: Tensor, height: int, width: int) -> Tensor:
+    return like.new_tensor([width, height])

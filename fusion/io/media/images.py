@@ -10,8 +10,9 @@ from fusion.errors import InputError, blaming
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".pgm", ".ppm", ".bmp", ".tif", ".tiff", ".webp")
 MAX_MEGAPIXELS = 120
-#: Larger images are reduced to about this shorter side, which is still ample for the matchers.
-WORKING_SIDE = 256
+#: Larger images are reduced to about this shorter side, at which a face of a twentieth of it still
+#: has the detail that the matchers use.
+WORKING_SIDE = 720
 FAULTS = (ValueError, SyntaxError)
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)

@@ -9,8 +9,9 @@ from torch.nn.functional import interpolate, normalize
 from fusion.errors import InputError, require_count, require_positive
 from fusion.matchers.base import Matcher
 from fusion.matchers.face.nmf import NMF
-from fusion.matchers.face.views import edge_maps, misaligned
+from fusion.matchers.face.views import edge_maps, gradient_histograms, misaligned
 from fusion.registry import empty_buffer, empty_parameter
+from fusion.tensors import group_reduce
 
 #: Of the codes' spread. Copies with this much noise make even one image a subject vary.
 CODE_NOISE = 1e-3
@@ -26,6 +27,21 @@ def fisher_projection(codes: Tensor, subjects: Sequence[int], shrinkage: float) 
     return codes.new_tensor(analysis.fit(np.vstack([x, noisy]), [*subjects] * 2).scalings_)
 
 
+def damping(vectors: Tensor, subjects: Sequence[int], nmf: NMF, shrinkage: float) -> Tensor:
+    """P (values, parts) such that x + x P basis is whitened within subjects, in the parts' span.
+
+    The covariance is shrunk towards its mean variance, which is all that is left outside the span.
+    """
+    owners = torch.tensor(subjects, device=vectors.device)
+    within = vectors - group_reduce(vectors, owners, max(subjects) + 1, "mean")[owners]
+    to_codes = nmf.pseudo_inverse().double()
+    in_span = to_codes @ nmf.basis.double()
+    covariance = (within.T @ within).double() / within.square().mean(1).sum().clamp(min=1e-20)
+    variances, axes = torch.linalg.eigh(in_span @ covariance @ in_span)
+    gains = (shrinkage / (shrinkage + (1 - shrinkage) * variances.relu())).sqrt()
+    return ((axes * (gains - 1)) @ (axes.T @ to_codes)).to(vectors)
+
+
 class FaceMatcher(Matcher, name="face"):
     """NMF parts, a Fisher projection, and the cosine to the mean of the enrolment images.
 
@@ -34,6 +50,9 @@ class FaceMatcher(Matcher, name="face"):
         augment: Also train on slightly misaligned copies.
         all_directions: Keep the directions in which the training subjects do not differ, since
             people enrolled later do.
+        histograms: Factorise histograms of oriented gradients, whatever `edges` is.
+        residual: Keep even what the parts cannot express, for the same reason as `all_directions`,
+            and only damp the ways in which one person's images differ.
     """
 
     modality = "face"
@@ -49,12 +68,15 @@ class FaceMatcher(Matcher, name="face"):
         edges: bool = False,
         augment: bool = False,
         all_directions: bool = False,
+        histograms: bool = False,
+        residual: bool = False,
     ) -> None:
         super().__init__()
         require_count("face", width=width, height=height)
         require_positive("face", most=1, shrinkage=shrinkage)
         self.nmf, self.width, self.height, self.shrinkage = nmf, width, height, shrinkage
         self.edges, self.augment, self.all_directions = edges, augment, all_directions
+        self.histograms, self.residual = histograms, residual
         self.projection, self.mean_face = empty_parameter(), empty_buffer()
 
     def extract(self, samples: Sequence[Tensor]) -> list[Tensor]:
@@ -69,6 +91,8 @@ class FaceMatcher(Matcher, name="face"):
         return torch.cat(list(features)).view(-1, self.height, self.width)
 
     def _vectors(self, faces: Tensor) -> Tensor:
+        if self.histograms:
+            return gradient_histograms(faces)
         return edge_maps(faces) if self.edges else faces.flatten(1)
 
     def fit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
@@ -77,14 +101,21 @@ class FaceMatcher(Matcher, name="face"):
         faces = self._faces(features)
         views = [faces, *misaligned(faces)] if self.augment else [faces]
         vectors = torch.cat([self._vectors(view) for view in views])
-        to_codes = self.nmf.fit(vectors).pseudo_inverse()
-        fisher = fisher_projection(vectors @ to_codes, [*subjects] * len(views), self.shrinkage)
-        fisher = fisher if self.all_directions else fisher[:, : count - 1]
-        self.projection, self.mean_face = nn.Parameter(to_codes @ fisher), vectors.mean(0)
+        owners = [*subjects] * len(views)
+        self.nmf.fit(vectors)
+        if self.residual:
+            projection = damping(vectors, owners, self.nmf, self.shrinkage)
+        else:
+            to_codes = self.nmf.pseudo_inverse()
+            fisher = fisher_projection(vectors @ to_codes, owners, self.shrinkage)
+            projection = to_codes @ (fisher if self.all_directions else fisher[:, : count - 1])
+        self.projection, self.mean_face = nn.Parameter(projection), vectors.mean(0)
         return self
 
     def embed(self, features: Sequence[Tensor]) -> Tensor:
-        return (self._vectors(self._faces(features)) - self.mean_face) @ self.projection
+        centred = self._vectors(self._faces(features)) - self.mean_face
+        projected = centred @ self.projection
+        return centred + projected @ self.nmf.basis if self.residual else projected
 
     def enrol(self, features: Sequence[Tensor]) -> Tensor:
         return normalize(self.embed(features).mean(0), dim=0)

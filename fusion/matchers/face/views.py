@@ -1,26 +1,63 @@
 """Other views of grey faces (n, height, width): moved a little, or as maps of their edges."""
 
+import math
+
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate, pad
+from torch.nn.functional import avg_pool2d, interpolate, pad
+
+from fusion.errors import InputError
 
 EDGE_CELL = 4  # Pixels.
+DIRECTIONS = 8
+TUNING = 0.5  # The cosine of the angle at which a gradient ceases to count for a direction.
+PLAIN = 0.2  # Of the face's mean gradient. Plainer places are not amplified, as they hold noise.
 SHIFT, ZOOM, TURN = 0.04, 0.08, 7  # Of the image's size, and in degrees.
 BORDER = 16  # Pixels that continue the edge, so that a moved copy has no black corners.
 
 
 def edge_maps(faces: Tensor) -> Tensor:
     """How strongly each cell brightens to the right, left, bottom and top: (n, 4 × cells)."""
+    across, down = _gradients(faces)
+    return _in_cells(torch.cat([across, -across, down, -down], 1).relu()).sqrt().flatten(1)
+
+
+def gradient_histograms(faces: Tensor) -> Tensor:
+    """Each cell's gradients by direction, relative to its neighbours': (n, DIRECTIONS × cells).
+
+    The face's right half is folded onto its left, which cancels much of a turn or a side light.
+    """
+    across, down = _gradients(faces)
+    turns = torch.arange(DIRECTIONS, device=faces.device)
+    angles = 2 * math.pi / DIRECTIONS * turns[:, None, None]
+    along = (-TUNING * across.hypot(down)).addcmul(across, angles.cos()).addcmul(down, angles.sin())
+    cells = _in_cells(along.relu())
+    nearby = avg_pool2d(cells.mean(1, keepdim=True), 3, 1, 1, count_include_pad=False)
+    contrast = nearby + PLAIN * nearby.mean((2, 3), keepdim=True)
+    cells = (cells / contrast.clamp(min=1e-9)).clamp(min=1e-9).sqrt()
+    mirrored = cells[:, (DIRECTIONS // 2 - turns) % DIRECTIONS].flip(3)
+    return (cells + mirrored)[..., : (cells.shape[3] + 1) // 2].flatten(1)
+
+
+def _gradients(faces: Tensor) -> tuple[Tensor, Tensor]:
     x = pad(faces[:, None], (1, 1, 1, 1), mode="replicate")
-    across, down = x[..., 1:-1, 2:] - x[..., 1:-1, :-2], x[..., 2:, 1:-1] - x[..., :-2, 1:-1]
-    cells = [max(1, side // EDGE_CELL) for side in faces.shape[1:]]
-    strengths = torch.cat([across, -across, down, -down], 1).relu()
-    return interpolate(strengths, cells, mode="bilinear", antialias=True).sqrt().flatten(1)
+    return x[..., 1:-1, 2:] - x[..., 1:-1, :-2], x[..., 2:, 1:-1] - x[..., :-2, 1:-1]
+
+
+def _in_cells(maps: Tensor) -> Tensor:
+    cells = [max(1, side // EDGE_CELL) for side in maps.shape[2:]]
+    return interpolate(maps, cells, mode="bilinear", antialias=True)
 
 
 def misaligned(faces: Tensor) -> list[Tensor]:
     """Copies that are shifted, zoomed and turned each way, as a careless crop would be."""
-    from torchvision.transforms.v2.functional import InterpolationMode, affine
+    try:
+        from torchvision.transforms.v2.functional import InterpolationMode, affine
+    except (ImportError, OSError, RuntimeError):
+        raise InputError(
+            f"the face matcher needs the torchvision that was built for torch {torch.__version__}; "
+            "install both together: pip install --force-reinstall torch torchvision"
+        ) from None
 
     height, width = faces.shape[1:]
     padded, copies = pad(faces, (BORDER,) * 4, mode="replicate"), []

@@ -1,6 +1,6 @@
 face:
   _target_: fusion.matchers.face.matcher.FaceMatcher
-  nmf: {_target_: fusion.NMF, parts: 150, max_iter: 10}
+  nmf: {_target_: fusion.NMF, parts: 150, max_iter: 5}
   width: 46
   height: 56
   shrinkage: 0.5
@@ -9,3 +9,5 @@ face:
   all_directions: true
   histograms: true
   residual: true
+  degrade: true
+  lift: 1.5

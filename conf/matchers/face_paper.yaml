@@ -9,3 +9,5 @@ face:
   all_directions: false
   histograms: false
   residual: false
+  degrade: false
+  lift: 0

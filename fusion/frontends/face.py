@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 
 from fusion.frontends.base import FrontEnd, Problem, Wants
 from fusion.frontends.face_finder import crop_odds, face_width, find_faces
-from fusion.frontends.face_quality import detail, exposure_fault, layout, middle
+from fusion.frontends.face_quality import detail, exposure_fault, grain, layout, middle
 from fusion.frontends.vision import aligned, grey, without_padding
 from fusion.registry import empty_buffer
 
@@ -25,8 +25,9 @@ LOOSE = 0.75  # A face under this share of the training crops' faces' size is fr
 CROP_ODDS = 1.0  # Two or three in a thousand patches of background reach this.
 SURE_LIKENESS = 0.4  # The cosine to the training crops' layout that no background reached.
 UNLIKE = 5  # Deviations under the training crops' mean likeness.
-BLURRED, NOISY = 0.6, 1.6  # Times the training faces' detail.
-USUAL_DETAIL = 0.75
+#: Beyond these, different people's faces begin to match by the fault that they share.
+LEAST_DETAIL, MOST_GRAIN = 0.6, 0.45
+BLURRED, NOISY = 0.6, 2  # Times the training faces' medians: the limits for a poor camera's corpus.
 NO_FACE = Problem("no face was found")
 SEVERAL_FACES = Problem("several faces of similar size were found")
 
@@ -40,14 +41,15 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
     Attributes:
         crop_size_: The usual height and width of such crops, or None if every face is aligned.
         least_likeness_: The least cosine of a crop's layout to `crop_layout`, their mean one.
-        places_: Where the landmarks go, as `PLACES`.
-        detail_: The median detail of the training faces.
+        places_: Where such crops have their landmarks, in the form of `PLACES`.
+        least_detail_, most_grain_: The limits of blur and noise.
     """
 
     crop_size_: list[int] | None = None
     least_likeness_: float = 0.0
     places_: Sequence[Sequence[float]] = PLACES
-    detail_: float = USUAL_DETAIL
+    least_detail_: float = LEAST_DETAIL
+    most_grain_: float = MOST_GRAIN
 
     def __init__(self) -> None:
         super().__init__()
@@ -57,27 +59,29 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
     def fit(self, samples: Sequence[Tensor]) -> Self:
         count = min(len(samples), LOOKED_AT)
         chosen = [i * len(samples) // count for i in range(count)]
-        places, details = [], []
-        for image in (samples[i] for i in chosen):
+        faces, places = [], []
+        for image in (without_padding(samples[i]) for i in chosen):
             for landmarks in find_faces(image)[:1]:
+                faces.append(_framed(image, landmarks, PLACES, HEIGHT, WIDTH))
                 places.append(torch.view_as_real(landmarks) / _extent(image, *image.shape[1:]))
-                details.append(detail(_framed(image, landmarks, PLACES, HEIGHT, WIDTH)))
-        self.crop_size_, self.places_ = None, PLACES
         usual = torch.stack(places).median(0).values if places else None
-        filled = usual is None or face_width(torch.view_as_complex(usual)) >= FILLING
-        if filled and count - len(places) > MISSED * count:
+        cropped = usual is None or face_width(torch.view_as_complex(usual)) >= FILLING
+        self.crop_size_ = None
+        if cropped and count - len(faces) > MISSED * count:
+            faces = [samples[i] for i in chosen]
             self.places_ = PLACES if usual is None else usual.tolist()
-            details = self._fit_crops([samples[i] for i in chosen])
-        self.detail_ = median(details) if details else USUAL_DETAIL
+            self._fit_crops(faces)
+        if faces:
+            self.least_detail_ = min(LEAST_DETAIL, BLURRED * median(map(detail, faces)))
+            self.most_grain_ = max(MOST_GRAIN, NOISY * median(map(grain, faces)))
         return self
 
-    def _fit_crops(self, images: list[Tensor]) -> list[float]:
-        self.crop_size_ = list(mode(image.shape[1:] for image in images))
-        layouts = torch.stack([layout(image) for image in images])
+    def _fit_crops(self, crops: list[Tensor]) -> None:
+        self.crop_size_ = list(mode(crop.shape[1:] for crop in crops))
+        layouts = torch.stack([layout(crop) for crop in crops])
         self.crop_layout = normalize(layouts.mean(0), dim=0)
         deviation, mean = torch.std_mean(layouts @ self.crop_layout, correction=0)
         self.least_likeness_ = float(mean - UNLIKE * deviation)
-        return [detail(image) for image in images]
 
     @torch.no_grad()
     def forward(self, samples: Sequence[Tensor]) -> list[Tensor | Problem]:
@@ -92,10 +96,9 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
             return face
         if fault := exposure_fault(face):
             return Problem(f"the face is {fault}")
-        relative_detail = detail(face) / max(self.detail_, 1e-9)
-        if relative_detail < BLURRED:
+        if detail(face) < self.least_detail_:
             return Problem("the face is too blurred or too small")
-        if relative_detail > NOISY:
+        if grain(face) > self.most_grain_:
             return Problem("the face is too noisy")
         deviation, mean = torch.std_mean(middle(face), correction=0)
         return ((face - mean) * (DEVIATION / deviation) + LEVEL).clamp(0, 1)
@@ -126,6 +129,7 @@ def as_wanted(image: Tensor, wants: Wants) -> Tensor:
 
 
 def _aligned_face(image: Tensor) -> Tensor | Problem:
+    image = without_padding(image)
     faces = find_faces(image)
     if len(faces) != 1:
         return SEVERAL_FACES if faces else NO_FACE

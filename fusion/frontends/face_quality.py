@@ -27,12 +27,18 @@ def exposure_fault(face: Tensor) -> str | None:
 
 
 def detail(face: Tensor) -> float:
-    """Curvature over slope of the levels: low for a blurred face, and high for a noisy one."""
+    """Curvature over slope of the levels, which is low for a face that is blurred either way."""
     levels = middle(evenly_lit(face, DETAIL_SIDE))
     slope, curvature = (
         torch.stack([levels.diff(order, dim).abs().mean() for dim in (0, 1)]) for order in (1, 2)
     )
     return float((curvature / slope.clamp(min=1e-9)).min())
+
+
+def grain(face: Tensor) -> float:
+    """The noise in the smooth places, such as the cheeks, over the deviation of the levels."""
+    levels = middle(resized(face, DETAIL_SIDE, DETAIL_SIDE))
+    return float(levels.diff(2, 0).diff(2, 1).abs().median() / levels.std().clamp(min=1e-9))
 
 
 def layout(face: Tensor) -> Tensor:

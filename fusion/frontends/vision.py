@@ -51,9 +51,16 @@ def aligned(image: Tensor, points: Tensor, places: Tensor, height: int, width: i
 
 def without_padding(image: Tensor) -> Tensor:
     """Less its outer rows and columns that are plain or repeat the next one."""
-    for _ in range(4):
-        plain = (image.amax(2) - image.amin(2)).amax(0) < HALF_LEVEL
-        repeated = image.diff(dim=1).abs().amax((0, 2)) < HALF_LEVEL
-        padding = int((plain[:-1] | repeated).cumprod(0).sum())
-        image = image[:, padding:].rot90(1, (1, 2))
+    for _ in range(2):
+        ends = image[:, :2], image[:, -2:].flip(1)
+        if any(_top_padding(end) for end in ends):  # Most photographs need no closer look.
+            image = image[:, _top_padding(image) :]
+            image = image[:, : image.shape[1] - _top_padding(image.flip(1))]
+        image = image.mT
     return image
+
+
+def _top_padding(image: Tensor) -> int:
+    plain = (image.amax(2) - image.amin(2)).amax(0) < HALF_LEVEL
+    repeated = image.diff(dim=1).abs().amax((0, 2)) < HALF_LEVEL
+    return int((plain[:-1] | repeated).cumprod(0).sum())

@@ -4,12 +4,12 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, normalize
+from torch.nn.functional import interpolate, normalize, pad
 
 from fusion.errors import InputError, require_count, require_positive
 from fusion.matchers.base import Matcher
 from fusion.matchers.face.nmf import NMF
-from fusion.matchers.face.views import edge_maps, gradient_histograms, misaligned
+from fusion.matchers.face.views import degraded, edge_maps, gradient_histograms, misaligned
 from fusion.registry import empty_buffer, empty_parameter
 from fusion.tensors import group_reduce
 
@@ -53,8 +53,15 @@ class FaceMatcher(Matcher, name="face"):
         histograms: Factorise histograms of oriented gradients, whatever `edges` is.
         residual: Keep even what the parts cannot express, for the same reason as `all_directions`,
             and only damp the ways in which one person's images differ.
+        degrade: Also train on blurred, noisy and clipped copies.
+        lift: Measure angles from a point this many `radius_` off the mean face. From the mean face
+            itself, all who are photographed in a new room lie in one direction, and so match.
+
+    Attributes:
+        radius_: The training faces' median distance from the mean face.
     """
 
+    radius_: float = 0.0
     modality = "face"
     feature_settings, feature_weights = ("width", "height"), ()
     enough_subjects = 20
@@ -70,13 +77,18 @@ class FaceMatcher(Matcher, name="face"):
         all_directions: bool = False,
         histograms: bool = False,
         residual: bool = False,
+        degrade: bool = False,
+        lift: float = 0,
     ) -> None:
         super().__init__()
         require_count("face", width=width, height=height)
         require_positive("face", most=1, shrinkage=shrinkage)
+        if lift:
+            require_positive("face", lift=lift)
         self.nmf, self.width, self.height, self.shrinkage = nmf, width, height, shrinkage
         self.edges, self.augment, self.all_directions = edges, augment, all_directions
         self.histograms, self.residual = histograms, residual
+        self.degrade, self.lift = degrade, lift
         self.projection, self.mean_face = empty_parameter(), empty_buffer()
 
     def extract(self, samples: Sequence[Tensor]) -> list[Tensor]:
@@ -100,6 +112,7 @@ class FaceMatcher(Matcher, name="face"):
             raise InputError("the face matcher needs training images of at least 2 subjects")
         faces = self._faces(features)
         views = [faces, *misaligned(faces)] if self.augment else [faces]
+        views += degraded(faces) if self.degrade else []
         vectors = torch.cat([self._vectors(view) for view in views])
         owners = [*subjects] * len(views)
         self.nmf.fit(vectors)
@@ -109,16 +122,27 @@ class FaceMatcher(Matcher, name="face"):
             to_codes = self.nmf.pseudo_inverse()
             fisher = fisher_projection(vectors @ to_codes, owners, self.shrinkage)
             projection = to_codes @ (fisher if self.all_directions else fisher[:, : count - 1])
-        self.projection, self.mean_face = nn.Parameter(projection), vectors.mean(0)
+        self.projection, self.mean_face = nn.Parameter(projection), vectors[: len(faces)].mean(0)
+        self.radius_ = self._projected(vectors[: len(faces)]).norm(dim=1).median().item()
         return self
 
     def embed(self, features: Sequence[Tensor]) -> Tensor:
-        centred = self._vectors(self._faces(features)) - self.mean_face
+        rows = self._projected(self._vectors(self._faces(features)))
+        return pad(rows, (0, 1), value=self.lift * self.radius_) if self.lift else rows
+
+    def _projected(self, vectors: Tensor) -> Tensor:
+        centred = vectors - self.mean_face
         projected = centred @ self.projection
         return centred + projected @ self.nmf.basis if self.residual else projected
 
     def enrol(self, features: Sequence[Tensor]) -> Tensor:
-        return normalize(self.embed(features).mean(0), dim=0)
+        rows = self.embed(features)
+        mean = rows.mean(0)
+        if self.lift:
+            # A mean of more images lies nearer to the mean face, and so to every impostor.
+            length = rows[:, :-1].norm(dim=1).mean()
+            mean = torch.cat([length * normalize(mean[:-1], dim=0), mean[-1:]])
+        return normalize(mean, dim=0)
 
     def forward(self, probes: Sequence[Tensor], templates: Sequence[Tensor]) -> Tensor:
         return (normalize(self.embed(probes)) @ torch.stack(list(templates)).T)[..., None]

@@ -1,18 +1,22 @@
-"""Other views of grey faces (n, height, width): moved a little, or as maps of their edges."""
+"""Other views of grey faces (n, height, width): moved, degraded, or as maps of their edges."""
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
 from fusion.errors import InputError
+from fusion.frontends.vision import resized
 
 EDGE_CELL = 4  # Pixels.
 DIRECTIONS = 8
 TUNING = 0.5  # The cosine of the angle at which a gradient ceases to count for a direction.
 PLAIN = 0.2  # Of the face's mean gradient. Plainer places are not amplified, as they hold noise.
 SHIFT, ZOOM, TURN = 0.04, 0.08, 7  # Of the image's size, and in degrees.
+BLUR, NOISE = 4, 0.06  # Pixels that merge, and the deviation of grain: both plain to see.
+HIGHLIGHTS, SHADOWS = 0.5, 0.4  # Levels that clip half and a quarter of a levelled face.
 BORDER = 16  # Pixels that continue the edge, so that a moved copy has no black corners.
 
 
@@ -71,3 +75,12 @@ def misaligned(faces: Tensor) -> list[Tensor]:
             moved = affine(padded, angle, shift, zoom, [0, 0], InterpolationMode.BILINEAR)
             copies.append(moved[:, BORDER:-BORDER, BORDER:-BORDER])
     return copies
+
+
+def degraded(faces: Tensor) -> list[Tensor]:
+    """Copies as a poor camera gives them, so that a fault that two photographs share is damped."""
+    height, width = faces.shape[1:]
+    coarse = resized(faces, max(1, height // BLUR), max(1, width // BLUR))
+    grain = faces.new_tensor(np.random.default_rng(0).normal(0, NOISE, faces.shape))
+    clipped = faces.clamp(max=HIGHLIGHTS), faces.clamp(min=SHADOWS)
+    return [resized(coarse, height, width), (faces + grain).relu(), *clipped]

@@ -9,6 +9,7 @@ cache: .cache/fusion
 report: true
 bootstrap: 1000
 export: []
+require: []
 
 operating_point:
   far: null

@@ -7,12 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fusion.errors import InputError
 from fusion.frontends.base import FACE, VOICE, FrontEnd, Wants
 from fusion.frontends.face import as_wanted
 from fusion.frontends.speech import Recording, Speech, as_speech, cropped
 from fusion.io.checkpoints import restore
 from fusion.registry import rebuild
-from fusion.training.calibration import calibrate_incomplete
+from fusion.training.calibration import calibrate_complete, calibrate_incomplete
+from fusion.training.dataset import Dataset
 
 #: A run's config.yaml named its data by an import path.
 DATA_KINDS = {
@@ -21,8 +23,12 @@ DATA_KINDS = {
     "fusion.system.sources.Synthetic": "synthetic",
     "fusion.system.sources.LibrispeechOrl": "librispeech_orl",
 }
+ADDED = [
+    *(f"network_.{name}" for name in ("input_lines", "margins", "limits", "required")),
+    *(f"held_out_.{name}" for name in ("low_genuine", "high_impostors")),
+]
 RENAMED = {
-    r"^fusion\.(steps|sign|finite_range)": r"fusion.network_.tree.\1",
+    r"^fusion\.(steps|sign|finite_range|fences)": r"fusion.network_.tree.\1",
     r"^fusion\.(line|threshold)": r"fusion.network_.\1",
     r"^fusion\.fold_trees\.(\d+)": r"fusion.held_out_.trees.\1.steps",
     r"^fusion\.dev_": "fusion.held_out_.",
@@ -52,6 +58,21 @@ def data_settings(data: dict[str, Any]) -> dict[str, Any]:
     return data if target is None else {"kind": DATA_KINDS.get(target, target), **data}
 
 
+def refuse_changed_corpus(system: Any, dataset: Dataset) -> None:
+    """Format 1 knew its training people only by dealing the very same list of files again."""
+    corpus = dataset.matching.corpus if dataset.matching else None
+    if (
+        corpus
+        and system.seen_ is None
+        and not corpus.own_split
+        and corpus.identity != system.corpus
+    ):
+        raise InputError(
+            f"{corpus.root}: its files have changed, and this model is too old to tell whom it was "
+            "trained on; train it again, or give data.root=DIR with new people only"
+        )
+
+
 @torch.no_grad()
 def restore_system(description: dict[str, Any], state: dict[str, Tensor]) -> Any:
     """Incomplete trials were calibrated when first met, so that is done now, from the same data."""
@@ -68,17 +89,25 @@ def restore_system(description: dict[str, Any], state: dict[str, Tensor]) -> Any
         "thresholds_": dict(zip(names, state.pop("fusion.plain_thresholds").tolist(), strict=True)),
         "finetune_steps_": model["settings"]["finetune_steps"],
     }
+    # Neither scores nor ratios were limited.
+    unlimited = far.new_tensor([-torch.inf, torch.inf])
+    state["fusion.fences"] = unlimited[:, None].repeat(1, len(inputs))
     for fold in range(len(fold_trees)):
-        for name in ("sign", "finite_range"):
+        for name in ("sign", "finite_range", "fences"):
             state[f"fusion.held_out_.trees.{fold}.{name}"] = state[f"fusion.{name}"]
     for old, new in RENAMED.items():
         state = {re.sub(old, new, name): tensor for name, tensor in state.items()}
-    state["fusion.network_.input_lines"] = state["fusion.network_.margins"] = far[:0]
+    state |= {f"fusion.{name}": far[:0] for name in ADDED}
     modalities = {rebuild(m).modality for m in description["settings"]["matchers"].values()}
     whole = {VOICE: "whole_recordings", FACE: "whole_photographs"}
     description["settings"]["front_ends"] = {m: _part(whole.get(m, "vectors")) for m in modalities}
     system = restore(description, state)
-    calibrate_incomplete(system.network, system.fusion.held_out_, float(far))
+    network, dev, line = system.network, system.fusion.held_out_, system.network.line
+    calibrate_complete(network, dev, dev.scores, dev(dev.scores, dev.fold)[:, -1], dev.genuine)
+    network.line, network.limits = line, unlimited
+    calibrate_incomplete(network, dev, float(far) or 1 / (dev.impostors + 1))
+    system.fusion.calibrated_for_ = system.fusion.weights_digest()
+    system.calibrated_for_, system.seen_ = system.matcher_digests(), None
     return system
 
 

@@ -47,6 +47,13 @@ def spread(x: Tensor) -> Tensor:
     return torch.where(x.amax(0) > x.amin(0), x.std(0, correction=0), 1.0)
 
 
+def soft_clamp(x: Tensor, low: Tensor, high: Tensor, reach: Tensor | float) -> Tensor:
+    """x between the limits. Beyond them it still rises, but never by as much as `reach`."""
+    inner = x.clamp(low, high)
+    excess = (x - inner).nan_to_num()
+    return inner + excess / (1 + excess.abs() / reach)
+
+
 def as_tensor(values: Any) -> Tensor:
     """A tensor as it is, on its device; anything else on the CPU."""
     return values if isinstance(values, Tensor) else torch.as_tensor(values, device="cpu")

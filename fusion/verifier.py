@@ -22,7 +22,8 @@ from fusion.model.network import FusionNetwork
 from fusion.model.tree import FUSED
 from fusion.registry import RegisteredModule
 from fusion.tensors import choose_device
-from fusion.training.fusion_model import FusionModel, Scores
+from fusion.training.fusion_model import STALE, FusionModel, Scores
+from fusion.trials import Trials
 
 File = str | PathLike[str]
 Files = File | Sequence[File]
@@ -60,7 +61,14 @@ class System(RegisteredModule, name="system"):
     """Front ends and matchers (none, if trained on score files), and the model that fuses them.
 
     `corpus` is the identity of the corpus that it was trained on.
+
+    Attributes:
+        calibrated_for_: Stands for each matcher's weights that the thresholds fit.
+        seen_: Fingerprints of some files of each person who was trained on, if they are known.
     """
+
+    calibrated_for_: dict[str, str]
+    seen_: list[str] | None
 
     def __init__(
         self,
@@ -74,6 +82,7 @@ class System(RegisteredModule, name="system"):
         self.matchers = cast(Mapping[str, Matcher], nn.ModuleDict(matchers))
         usual = {m.modality: front_end_for(m.modality) for m in self.matchers.values()}
         self.front_ends = cast(Mapping[str, FrontEnd], nn.ModuleDict(front_ends or usual))
+        self.calibrated_for_, self.seen_ = self.matcher_digests(), []
         self.eval()
 
     @property
@@ -89,6 +98,27 @@ class System(RegisteredModule, name="system"):
         """The log-likelihood ratio of named scores, or of (trials, inputs) in `inputs` order."""
         return self.fusion(scores)
 
+    def decide(self, scores: Scores) -> Tensor:
+        """Whether each trial is accepted."""
+        return self.fusion.decide(scores).accept
+
+    def recalibrate(self, trials: Trials) -> None:
+        """Fit the calibration and thresholds to labelled trials that were not trained on."""
+        self.fusion.recalibrate(trials)
+        self.calibrated_for_ = self.matcher_digests()
+
+    def require(self, names: Sequence[str]) -> None:
+        """From now on, reject a trial that lacks any of these modalities, matchers or scores."""
+        modality = {c: m.modality for name, m in self.matchers.items() for c in m.columns(name)}
+        aliases = [
+            {score, score.split(".")[0], modality.get(score, score)} for score in self.inputs
+        ]
+        if unknown := [name for name in names if not any(name in known for known in aliases)]:
+            choices = ", ".join(sorted(set().union(*aliases)))
+            raise InputError(f"require: the model has no '{unknown[0]}'; choose from {choices}")
+        rows = [[name in known for known in aliases] for name in names]
+        self.network.required = self.network.line.new_tensor(rows)
+
     def save(self, path: File) -> None:
         save_module(Path(path), self)
 
@@ -99,7 +129,8 @@ class System(RegisteredModule, name="system"):
         if problems:
             raise InputError(next(iter(problems.values()))[1])
         models = {name: self.matchers[name].enrol(found) for name, found in features.items()}
-        return Template(models, {name: self._weights(name) for name in models})
+        digests = self.matcher_digests()
+        return Template(models, {name: digests[name] for name in models})
 
     @torch.no_grad()
     def verify(
@@ -110,9 +141,12 @@ class System(RegisteredModule, name="system"):
         A modality that is left out is fused as missing. A file that is unusable means a rejection.
         """
         template = claim if isinstance(claim, Template) else Template.load(claim)
+        digests = self.matcher_digests()
         for name, weights in template.made_by.items():
-            if name not in self.matchers or weights != self._weights(name):
+            if weights != digests.get(name):
                 raise InputError(f"the template was made by another {name} matcher; enrol again")
+        if digests != self.calibrated_for_:
+            raise InputError(STALE)
         missing = self.network.line.new_tensor(torch.nan)
         scores = {c: missing for name, m in self.matchers.items() for c in m.columns(name)}
         features, problems = self._features(files, channel)
@@ -128,8 +162,8 @@ class System(RegisteredModule, name="system"):
             return Verdict(math.nan, False, steps, reasons)
         return Verdict(llr, bool(decisions.accept), steps, reasons)
 
-    def _weights(self, name: str) -> str:
-        return digest(sorted(self.matchers[name].state_dict().items()))
+    def matcher_digests(self) -> dict[str, str]:
+        return {name: digest(sorted(m.state_dict().items())) for name, m in self.matchers.items()}
 
     def _features(
         self, files: Mapping[str, Any], channel: int | str | None

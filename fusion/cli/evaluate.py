@@ -35,10 +35,12 @@ def run(cfg: DictConfig) -> None:
     systems = {name: load(path, settings["device"]) for name, path in paths.items()}
     first = next(iter(systems.values()), None)
     point = OperatingPoint(**settings["operating_point"])
-    if point.settings() != OperatingPoint().settings():
-        for system in systems.values():
+    for system in systems.values():
+        if point.settings() != OperatingPoint().settings():
             system.fusion.set_operating_point(point)
-    if "data" not in settings:
+        if required := as_list(settings["require"]):
+            system.require(required)
+    if own_data := "data" not in settings:
         settings["data"] = _data_of_run(list(paths.values()))
     if settings["seed"] is None:
         settings["seed"] = first.fusion.seed if first else 0
@@ -46,6 +48,8 @@ def run(cfg: DictConfig) -> None:
     folder = open_folder(settings, source.files(), with_model=False)
     with open_workspace(settings) as workspace:
         runs = {n: (s.fusion, evaluation_dataset(source, s, workspace)) for n, s in systems.items()}
+        for name, (_, dataset) in runs.items() if own_data else ():
+            format1.refuse_changed_corpus(systems[name], dataset)
         if len(runs) > 1:
             results = compare_models(runs, replicates)
         elif runs:

@@ -96,6 +96,7 @@ def publish(
         summary = {
             "notes": remarks(results),
             "operating_point": str(results.operating_point),
+            "unusable_samples": results.problems,
             "accounting": {split: found.accounting for split, found in results.outcomes.items()},
             "resampled": {split: found.unit for split, found in summaries.items()},
         }

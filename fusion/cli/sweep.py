@@ -56,7 +56,9 @@ class Sweep:
             space = self.overrides, self.settings, self.loader
             search.optuna_search(*space, self._compose, self._run_jobs)
         board = Leaderboard(self.entries, self.measure)
+        # An earlier sweep's winner must never stand beside this one's leaderboard.
         if board.ranked:
+            RunFolder(self.folder / BEST).clear()
             with RunFolder(self.folder).replacing() as staging:
                 board.write(staging)
             winner = board.ranked[0].overrides

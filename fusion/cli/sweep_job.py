@@ -17,6 +17,7 @@ from fusion.evaluation.results import measure
 from fusion.io.cache import file_version, package_code, plugin_code
 from fusion.io.checkpoints import digest, load_tensors, save_tensors
 from fusion.io.run_folder import MODEL_FILE, RunFolder
+from fusion.io.scores.reader import as_list
 from fusion.model.tree import FUSED
 from fusion.splits import DEV
 from fusion.training.dataset import Dataset
@@ -39,7 +40,7 @@ class JobKeys:
         tuning = settings["finetune"]["matcher_steps"] and model
         others = [settings[name] for name in ("seed", "finetune", "device", "matcher_training")]
         scores = digest(data, self._files[data], matchers, tuning, others)
-        return f"{scores}-{digest(model, code, settings['bootstrap'])}"
+        return f"{scores}-{digest(model, code, settings['bootstrap'], settings['require'])}"
 
 
 def read_result(folder: Path, key: str) -> dict[str, Any]:
@@ -73,11 +74,12 @@ def run(cfg: DictConfig) -> float | str | None:
 
 def _train(settings: Settings, folder: Path, key: str) -> float:
     model, scores = build_model(settings), key.split("-")[0]
+    required = as_list(settings["require"])
     with open_workspace(settings) as workspace:
         if scores not in _last_dataset:
             _last_dataset.clear()
             _last_dataset[scores] = load_dataset(settings, workspace, [DEV])
-        trained = train(model, _last_dataset[scores], workspace.cache)
+        trained = train(model, _last_dataset[scores], workspace.cache, required)
     trials, decisions = trained.tested_dev()
     fused, accept = {FUSED: decisions.steps[FUSED]}, {FUSED: decisions.accept}
     summary = measure(trials, fused, accept, model.operating_point, settings["bootstrap"] or 1000)

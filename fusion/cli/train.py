@@ -10,6 +10,7 @@ from fusion.cli.outputs import open_folder, publish
 from fusion.cli.tables import paper_tables
 from fusion.errors import InputError
 from fusion.evaluation.experiment import results_of, train
+from fusion.io.scores.reader import as_list
 from fusion.model.tree import FUSED
 from fusion.splits import DEV, EVAL
 from fusion.training.dataset import Dataset, Workspace, training_dataset
@@ -35,7 +36,8 @@ def train_and_publish(settings: Settings, texts: Mapping[str, str] | None = None
     folder = open_folder(settings, build_source(settings).files(), with_model=True)
     with open_workspace(settings) as workspace:
         dataset = load_dataset(settings, workspace, (DEV, EVAL))
-        trained = train(model, dataset, workspace.cache if texts or settings["tables"] else None)
+        cache = workspace.cache if texts or settings["tables"] else None
+        trained = train(model, dataset, cache, as_list(settings["require"]))
         results = results_of(trained, settings["bootstrap"])
         tables = paper_tables(settings, dataset, workspace) if settings["tables"] else {}
         publish(folder, settings, results, trained.system, {**tables, **(texts or {})})

@@ -2,7 +2,7 @@
 
 import inspect
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from fusion.datasets import synthetic
 from fusion.datasets.corpus import Corpus, read_corpus
 from fusion.datasets.librispeech_orl import write_librispeech_orl
-from fusion.datasets.manifest import Folder
+from fusion.datasets.manifest import Folder, corpus_files
 from fusion.datasets.protocol import MAX_TRIALS
 from fusion.errors import InputError, blaming, require_count, require_positive
 from fusion.io.cache import Cache
@@ -41,11 +41,13 @@ class CorpusFolder:
         return as_path(self.root)
 
     def files(self) -> list[Path]:
-        return [] if self.root is None else Folder(as_path(self.root)).corpus_files()
+        return [] if self.root is None else corpus_files(Folder(as_path(self.root)))
 
-    def read(self, cache: Cache, seed: int, trained_on: str | None = None) -> Corpus:
+    def read(
+        self, cache: Cache, seed: int, trained_on: str | None = None, seen: Collection[str] = ()
+    ) -> Corpus:
         options = self.chimeric, self.word_times, self.probe_seconds, self.probe_images
-        corpus = read_corpus(self.folder(cache), seed, *options, trained_on)
+        corpus = read_corpus(self.folder(cache), seed, *options, trained_on, seen)
         return replace(corpus, notes=[*self.notes, *corpus.notes])
 
 

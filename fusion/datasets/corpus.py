@@ -1,12 +1,12 @@
 """A corpus folder as training samples and protocols."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from fusion.datasets.companions import archived_embeddings, with_word_times
 from fusion.datasets.manifest import Folder, read_manifest, scan_folders
-from fusion.datasets.partition import populations, with_roles, with_splits
+from fusion.datasets.partition import grouped, populations, with_roles, with_splits, without_copies
 from fusion.datasets.protocol import Protocol, make_protocol
 from fusion.datasets.sample import ENROL, PROBE, Sample
 from fusion.datasets.trial_list import restrict
@@ -14,6 +14,8 @@ from fusion.errors import InputError, blaming, require_choice, require_count, re
 from fusion.frontends.base import VOICE
 from fusion.io.checkpoints import digest
 from fusion.splits import BACKGROUND, DEV, EVAL
+
+FINGERPRINTS = 20  # For each person and modality.
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,12 @@ class Corpus:
                 )
         return found
 
+    def fingerprints(self) -> list[str]:
+        """Enough to know the background and dev people again in a folder that has changed."""
+        trained_on = (sample for sample in self.samples if sample.split != EVAL)
+        people = grouped(trained_on, lambda sample: (sample.subject, sample.modality)).values()
+        return sorted(sample.fingerprint for theirs in people for sample in theirs[:FINGERPRINTS])
+
     def select(self, modality: str, split: str = "", role: str = "") -> list[Sample]:
         chosen = (s for s in self.samples if s.modality == modality)
         found = (s for s in chosen if split in ("", s.split) and role in ("", s.role))
@@ -59,12 +67,13 @@ def read_corpus(
     probe_seconds: float | None = None,
     probe_images: int = 1,
     trained_on: str | None = None,
+    seen: Collection[str] = (),
 ) -> Corpus:
     """Read a corpus, and deal splits and roles where it has none.
 
     Args:
         trained_on: The identity of the corpus that a saved model knows. Any other corpus without
-            splits is all eval.
+            splits is all eval, but for the people whose files that model has `seen`.
     """
     require_choice("data", "chimeric", chimeric, (None, True, False))
     require_positive("data", probe_seconds=1 if probe_seconds is None else probe_seconds)
@@ -84,10 +93,12 @@ def read_corpus(
 
     identity = digest(sorted((sample.subject, sample.name) for sample in samples))
     own_split = any(sample.split for sample in samples)
-    groups, protocols = populations(samples, chimeric), {}
+    is_new, listed = trained_on not in (None, identity), len(samples)
+    samples = without_copies(samples)
+    copies, groups, protocols = listed - len(samples), populations(samples, chimeric), {}
     for name, group in groups.items():
         with blaming(manifest or root):
-            group = with_splits(group, seed, all_eval=trained_on not in (None, identity))
+            group = with_splits(group, seed, set(seen) if is_new else None)
             groups[name] = with_roles(group, seed)
         for split in (DEV, EVAL):
             chosen = [sample for sample in groups[name] if sample.split == split]
@@ -96,7 +107,15 @@ def read_corpus(
         protocols = restrict(protocols, trial_list)
     samples = [sample for group in groups.values() for sample in group]
     notes = list(_notes(samples, list(groups)))
-    if not own_split and trained_on in (None, identity):
+    if copies:
+        notes.append(
+            f"{copies:,} files are copies of another of their subject's, and were left out."
+        )
+    if is_new and (
+        known := {s.subject for s in samples if s.split == BACKGROUND and not own_split}
+    ):
+        notes.append(f"{len(known)} subjects were left out, since the model was trained on them.")
+    if not own_split and not is_new:
         notes.append(f"The corpus has no splits, so its subjects were dealt with seed {seed}.")
     return Corpus(root, samples, protocols, identity, own_split, notes)
 

@@ -51,11 +51,6 @@ class Folder:
         found = [p for s in (".csv", ".tsv", *SPREADSHEETS) if (p := self.find(stem + s))]
         return found[0] if found else None
 
-    def corpus_files(self) -> list[Path]:
-        """The files that reading it as a corpus may use."""
-        tables = [self.table("samples"), self.table("trials")]
-        return [p for p in self.walk() if kind_of(p) or p in tables or p.suffix.lower() in WORDS]
-
     def walk(self) -> Iterator[Path]:
         """Every file but hidden ones, in a fixed order."""
         seen = set()
@@ -64,6 +59,14 @@ class Folder:
             visible = sorted(name for name in children if not name.startswith((".", "__MACOSX")))
             children[:] = [name for name in visible if Path(folder, name).resolve() not in seen]
             yield from (Path(folder, name) for name in sorted(files) if not name.startswith("."))
+
+
+def corpus_files(folder: Folder) -> list[Path]:
+    """The files that reading it as a corpus may use, wherever its manifest says that they are."""
+    manifest, files = folder.table("samples"), list(folder.walk())
+    listed = [sample.path for sample in read_manifest(folder, manifest)] if manifest else []
+    tables = [table for table in (manifest, folder.table("trials")) if table]
+    return [*tables, *listed, *(p for p in files if kind_of(p) or p.suffix.lower() in WORDS)]
 
 
 def channel_number(text: str) -> int | None:

@@ -1,7 +1,7 @@
 """Which modalities are of the same people, and the splits and roles that a corpus leaves open."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -47,8 +47,20 @@ def _overlap(first: list[Sample], second: list[Sample]) -> tuple[bool, int]:
     return 2 * len(a & b) >= min(len(a), len(b)), len(occasions)
 
 
-def with_splits(samples: list[Sample], seed: int, all_eval: bool) -> list[Sample]:
-    """Deal the subjects of one population into splits, unless they have them already."""
+def without_copies(samples: list[Sample]) -> list[Sample]:
+    """One file of each content for each subject, so that none can both enrol and probe."""
+    originals: dict[tuple[str, ...], Sample] = {}
+    for sample in sorted(samples, key=lambda s: (s.role != ENROL, len(s.name))):
+        originals.setdefault((sample.subject, sample.modality, sample.fingerprint), sample)
+    kept = {(s.path, s.key, s.channel) for s in originals.values()}
+    return [sample for sample in samples if (sample.path, sample.key, sample.channel) in kept]
+
+
+def with_splits(samples: list[Sample], seed: int, seen: Collection[str] | None) -> list[Sample]:
+    """Deal the subjects of one population into splits, unless they have them already.
+
+    Given the fingerprints that a saved model has `seen`, all but their subjects are eval.
+    """
     if any(sample.split for sample in samples):
         if unsplit := [s for s in samples if not s.split and s.role != ENROL]:
             raise InputError(f"{unsplit[0].name} has no split, though other samples have one")
@@ -57,8 +69,9 @@ def with_splits(samples: list[Sample], seed: int, all_eval: bool) -> list[Sample
             for sample in samples
             for split in ([sample.split] if sample.split else [DEV, EVAL])
         ]
-    if all_eval:
-        return [replace(sample, split=EVAL) for sample in samples]
+    if seen is not None:
+        known = {sample.subject for sample in samples if sample.fingerprint in seen}
+        return [replace(s, split=BACKGROUND if s.subject in known else EVAL) for s in samples]
     subjects = {sample.subject for sample in samples}
     voices = any(sample.modality == VOICE for sample in samples)
     split = deal_subjects(subjects, seed, voices and len(subjects) >= MIN_SUBJECTS_FOR_BACKGROUND)

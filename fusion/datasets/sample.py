@@ -1,3 +1,5 @@
+import hashlib
+import os
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -6,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fusion.errors import blaming
 from fusion.frontends.base import FACE, VOICE
 from fusion.frontends.speech import Recording
 from fusion.io.cache import file_version
@@ -13,6 +16,7 @@ from fusion.io.checkpoints import digest
 from fusion.io.media import audio, embeddings, images
 
 ENROL, PROBE = "enrol", "probe"
+PIECES, PIECE_BYTES = 16, 4096
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,18 @@ class Sample:
         """Stands for all that `read` returns."""
         words = None if self.words is None else torch.from_numpy(self.words)
         return digest(file_version(self.path), self.channel, self.key, self.seconds, words)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Stands for the content, under any name: its size and pieces from all over it."""
+        if self.key:
+            return digest(torch.from_numpy(embeddings.read_embedding(self.path, self.key)))
+        with blaming(self.path), self.path.open("rb") as file:
+            size, content = file.seek(0, os.SEEK_END), hashlib.sha256()
+            for start in range(0, size, max(PIECE_BYTES, size // PIECES)):
+                file.seek(start)
+                content.update(file.read(PIECE_BYTES))
+        return digest(size, content.hexdigest(), self.channel)
 
     def checked_size(self) -> int:
         """About how many values `read` gives. It refuses what a header shows to be wrong."""

@@ -15,7 +15,7 @@ from fusion.model.network import Decisions
 from fusion.model.tree import FUSED
 from fusion.splits import DEV, EVAL, deal_parts
 from fusion.training.dataset import Dataset, Source, Workspace, dataset_of_corpus, dataset_of_scores
-from fusion.training.fusion_model import FusionModel
+from fusion.training.fusion_model import STALE, FusionModel
 from fusion.training.matching import Matching
 from fusion.trials import Trials
 from fusion.verifier import System
@@ -36,14 +36,20 @@ class Trained:
         rows = unscored | ~self.held_out.steps[FUSED].isnan()
         left = {} if rows.all() else {"trained on, but in no fold's test": int((~rows).sum())}
         trials = replace(trials.take(rows), accounting=trials.accounting | left)
-        return trials, self.held_out.take(rows)
+        return trials, self.held_out.take(rows).without(trials.refused)
 
 
-def train(model: FusionModel, dataset: Dataset, cache: Cache | None = None) -> Trained:
-    model, matching = copy.deepcopy(model), dataset.matching
-    held_out = model.fit_predict(dataset.splits[DEV], dataset.absent, cache)
-    parts = (matching.matchers, matching.corpus.identity, matching.front_ends) if matching else ()
-    return Trained(System(model, *parts), dataset, held_out)
+def train(
+    model: FusionModel, dataset: Dataset, cache: Cache | None = None, require: Sequence[str] = ()
+) -> Trained:
+    model, dev = copy.deepcopy(model), dataset.splits[DEV]
+    held_out, system = model.fit_predict(dev, dataset.absent, cache), System(model)
+    if matching := dataset.matching:
+        system = System(model, matching.matchers, matching.corpus.identity, matching.front_ends)
+        system.seen_ = matching.corpus.fingerprints()
+    system.require(require)
+    complete_enough = system.network.has_required(dev.columns(model.inputs))
+    return Trained(system, dataset, held_out._replace(accept=held_out.accept & complete_enough))
 
 
 def results_of(trained: Trained, replicates: int) -> Results:
@@ -66,6 +72,7 @@ def cross_validate(model: FusionModel, trials: Trials, parts: int) -> tuple[Tria
     for part in range(parts):
         rows.append((dealt == part).all(1).nonzero()[:, 0])
         fitted = copy.deepcopy(model).fit(trials.take((dealt != part).all(1)))
+        fitted.network_.required = model.network_.required
         found.append(fitted.decide(trials.take(rows[-1])))
     tested, order = torch.cat(rows).sort()
     steps = {name: torch.cat([part.steps[name] for part in found]) for name in found[0].steps}
@@ -82,7 +89,9 @@ def evaluation_dataset(source: Source, system: System | None, workspace: Workspa
         return dataset_of_scores(source.for_evaluation(inputs, seed), workspace)
     if system is None or not system.matchers:
         raise InputError("to evaluate a corpus, give model=RUN, a run trained on a corpus")
-    corpus = source.read(workspace.cache, seed, system.corpus)
+    if system.matcher_digests() != system.calibrated_for_:
+        raise InputError(STALE)
+    corpus = source.read(workspace.cache, seed, system.corpus, system.seen_ or ())
     parts = system.front_ends, system.matchers
     matching = Matching(corpus, *parts, workspace.cache, workspace.device)
     dataset = dataset_of_corpus(matching, [EVAL], source.trials, workspace.seed)

@@ -12,7 +12,7 @@ from fusion.metrics.costs import OperatingPoint
 from fusion.metrics.identification import closed_set, cmc
 from fusion.metrics.summary import Summary, summarise
 from fusion.model.network import Decisions
-from fusion.model.tree import FUSED
+from fusion.model.tree import FUSED, HUGE
 from fusion.splits import DEV, EVAL
 from fusion.training.dataset import Dataset
 from fusion.training.fusion_model import FusionModel
@@ -40,6 +40,7 @@ class Outcome:
             "trials": len(trials),
             **dict(zip(("unlabelled", "impostor", "genuine", "spoof"), counts, strict=True)),
             "missing a score": int((missing > 0).sum()),
+            "refused: an unusable probe": int(trials.refused.sum()),
             "with no score": int((missing == len(trials.names)).sum()),
         }
         return trials.accounting | found
@@ -54,6 +55,7 @@ class Results:
     operating_point: OperatingPoint
     model: FusionModel | None = None
     notes: list[str] = field(default_factory=list)
+    problems: dict[str, str] = field(default_factory=dict)
 
     def summaries(self) -> dict[str, Summary]:
         return {name: split.summary for name, split in self.outcomes.items() if split.summary}
@@ -129,11 +131,17 @@ def model_results(model: FusionModel, dataset: Dataset, outcomes: dict[str, Outc
         notes.append(f"The model does not read these scores: {', '.join(unused)}.")
     if DEV in outcomes:
         notes.append(f"Dev figures are out of fold; the folds hold out {model.held_out_.unit}.")
-    return Results(outcomes, [FUSED], model.operating_point, model, notes)
+    notes += model.operating_point.cautions(model.held_out_.impostors)
+    if model.network_.threshold > HUGE:
+        notes.append("Dev is too small to give the evidence that this prior needs, so none passes.")
+    return Results(outcomes, [FUSED], model.operating_point, model, notes, dataset.problems)
 
 
 def _notes(dataset: Dataset) -> list[str]:
-    return dataset.notes + [note for trials in dataset.splits.values() for note in trials.notes]
+    notes = dataset.notes + [note for trials in dataset.splits.values() for note in trials.notes]
+    if count := len(dataset.problems):
+        notes.append(f"{count:,} samples are unusable. They enrol nobody, and their probes fail.")
+    return notes
 
 
 def measure_as_given(dataset: Dataset, point: OperatingPoint, replicates: int) -> Results:
@@ -147,6 +155,7 @@ def measure_as_given(dataset: Dataset, point: OperatingPoint, replicates: int) -
         systems = {n: -s if n in distances else s for n, s in trials.by_name().items()}
         if split == DEV:
             thresholds = point.thresholds(systems, trials.genuine)
+            notes += point.cautions(int((~trials.genuine).sum()))
         accepts = {n: systems[n] >= at for n, at in thresholds.items() if n in systems}
         summary = measure(trials, systems, accepts, point, replicates)
         outcomes[split] = Outcome(trials, systems, trials.by_name(), None, summary)
@@ -176,4 +185,7 @@ def compare_models(runs: Mapping[str, tuple[FusionModel, Dataset]], replicates: 
     if summary and first in summary.measures:
         summary.compare(first)
     outcome = Outcome(trials, systems, systems, None, summary)
-    return Results({EVAL: outcome}, list(runs), model.operating_point, None, _notes(dataset))
+    notes = _notes(dataset) + model.operating_point.cautions(model.held_out_.impostors)
+    return Results(
+        {EVAL: outcome}, list(runs), model.operating_point, None, notes, dataset.problems
+    )

@@ -43,6 +43,13 @@ class RunFolder:
             if read := [path for path in inputs if owned and path.resolve() in replaced]:
                 raise InputError(f"{read[0]} is an input and would be replaced; {REMEDY}")
 
+    def clear(self) -> None:
+        """Remove the last run's files, the model first."""
+        if self.path:
+            with blaming(self.path):
+                for name in sorted(_owned(self.path), key=lambda name: name != MODEL_FILE):
+                    (self.path / name).unlink()
+
     @contextmanager
     def replacing(self) -> Iterator[Path]:
         """A staging folder, whose files replace the last run's if the block finishes.

@@ -37,7 +37,9 @@ class Bootstrap:
         self.genuine, device = trials.genuine[self.rows], self.rows.device
         people = None if trials.people is None else trials.people[self.rows].long()
         self.unit = trials.unit
-        if people is None or min(len(ids.unique()) for ids in people.unbind(1)) < MIN_PEOPLE:
+        #: How many there are in the smallest population, or 0 if that is unknown.
+        self.people = 0 if people is None else min(len(ids.unique()) for ids in people.unbind(1))
+        if people is None or self.people < MIN_PEOPLE:
             groups = permutation(len(self.rows), seed, device) % ROW_GROUPS
             people, self.unit = groups[:, None, None].expand(-1, 1, 2), "rows"
         random = np.random.default_rng(seed)
@@ -85,6 +87,19 @@ class Bootstrap:
         total, count = torch.cat(sums, 1).double().view(-1, 2, 2, self.draws.shape[1]).unbind(1)
         return curves, list(total / count)
 
+    def spread(self, estimate: float, replicates: Tensor) -> Tensor:
+        """The replicates after the first, moved by what binning and thinning did to the first.
+
+        A few people differ less among themselves than all people do, and by how much is uncertain,
+        so the replicates are widened as Student's t widens a normal interval.
+        """
+        widening = 1.0
+        if self.unit != "rows":
+            freedom = self.people - 1
+            student = 1 + 1.21 / freedom + 1.44 / freedom**2  # Fisher's series for t / z at 97.5%.
+            widening = student * (self.people / freedom) ** 0.5
+        return estimate + widening * (replicates[1:] - replicates[0])
+
     def _bags(self, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For each class and score bin: its cells, and how many of its trials each has."""
         present = ~scores.isnan()
@@ -107,11 +122,6 @@ class Bootstrap:
         place = self.cell + cells * self.genuine
         both = (values.nan_to_num(0, 1e20, -1e20), (~values.isnan()).float())
         return torch.stack([group_reduce(column, place, 2 * cells) for column in both]).view(4, -1)
-
-
-def centred(estimate: float, replicates: Tensor) -> Tensor:
-    """The replicates after the first, moved by what binning and thinning did to the first."""
-    return replicates[1:] + (estimate - replicates[0])
 
 
 def interval(replicates: Tensor, lowest: float = 0.0, highest: float = torch.inf) -> list[float]:

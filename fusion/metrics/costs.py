@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fusion.errors import InputError, require_positive
-from fusion.metrics.roc import Roc, far_threshold
+from fusion.metrics.roc import Roc, far_threshold, resolves
 from fusion.registry import RegisteredModule
 from fusion.tensors import LOG2_E
 
@@ -57,7 +57,10 @@ class OperatingPoint(RegisteredModule, name="operating_point"):
 
     def threshold(self, dev: Roc, calibrated: bool = True) -> float:
         if self.far is not None:
-            return far_threshold(dev.impostor, self.far)
+            threshold = far_threshold(dev.impostor, self.far)
+            # Between classes that do not overlap, a strict FAR must not ask for less than the EER.
+            extrapolated = not resolves(self.far, len(dev.impostor))
+            return max(threshold, dev.eer_threshold()) if extrapolated else threshold
         if self.prior is None:
             return dev.eer_threshold()
         if calibrated:
@@ -71,6 +74,15 @@ class OperatingPoint(RegisteredModule, name="operating_point"):
             with suppress(InputError):
                 found[name] = self.threshold(Roc(scores, genuine), calibrated=False)
         return found
+
+    def cautions(self, impostors: int) -> list[str]:
+        """What a user should know of a threshold from that many dev impostor trials."""
+        if self.far is None or resolves(self.far, impostors):
+            return []
+        return [
+            f"{impostors:,} dev impostor trials are too few to support a FAR of "
+            f"{100 * self.far:g}%, so the threshold is extrapolated, on the safe side."
+        ]
 
     def __str__(self) -> str:
         if self.far is not None:

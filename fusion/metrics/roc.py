@@ -11,6 +11,11 @@ from torch import Tensor
 from fusion.errors import InputError
 from fusion.tensors import as_tensor, sorted_values
 
+#: A FAR is supported by the trials if it allows at least this many false accepts.
+MIN_FALSE_ACCEPTS = 10
+TAIL_SCORES = 50  # Their mean excess is then known to a seventh.
+LEAST_FAR = 1e-12
+
 
 def as_genuine(labels: Any, like: Tensor) -> Tensor:
     """Labels as a mask on the device of `like`; True or 1 is genuine. Both classes must occur."""
@@ -127,14 +132,45 @@ class Roc:
         return max(middle if math.isfinite(middle) else low, math.nextafter(low, math.inf))
 
 
+def resolves(far: float, impostors: int) -> bool:
+    """Whether that many impostor trials can show a FAR, rather than only suggest it."""
+    return far * impostors >= MIN_FALSE_ACCEPTS
+
+
 def far_threshold(impostor: Tensor, far: float) -> float:
     """The lowest threshold at which a new impostor's chance is at most `far`, from sorted scores.
 
-    A new impostor beats the k-th highest of n with probability k / (n + 1). Where even the highest
-    is too likely to be beaten, the threshold lies just above it.
+    A new impostor beats the k-th highest of n with probability k / (n + 1). Where too few scores
+    lie above that, the threshold is also no lower than their tail, continued on the safe side.
     """
     rank = min(max(math.floor(far * (len(impostor) + 1)), 1), len(impostor))
-    return math.nextafter(impostor[-rank].item(), math.inf)
+    threshold = math.nextafter(impostor[-rank].item(), math.inf)
+    if resolves(far, len(impostor)):
+        return threshold
+    start, share, scale = _exponential_tail(impostor)
+    return max(threshold, start + scale * math.log(share / far))
+
+
+def far_at(impostor: Tensor, threshold: float) -> float:
+    """The share of sorted scores that pass or, if none does, what their tail suggests."""
+    if passing := int((impostor >= threshold).sum()):
+        return passing / len(impostor)
+    start, share, scale = _exponential_tail(impostor)
+    suggested = share * math.exp((start - threshold) / scale) if scale else 0
+    return min(max(suggested, LEAST_FAR), 1 / len(impostor))
+
+
+def _exponential_tail(impostor: Tensor) -> tuple[float, float, float]:
+    """Where the top scores start, their share, and their mean excess plus its standard error.
+
+    An exponential tail is heavier than a Gaussian one, which errs on the safe side.
+    """
+    count = max(1, min(TAIL_SCORES, len(impostor) // 2))
+    top = impostor[-count - 1 :]
+    if not len(top := top[top.isfinite()]):
+        return -math.inf, 1, 0
+    excess = float((top - top[0]).sum()) / max(len(top) - 1, 1)
+    return top[0].item(), count / len(impostor), excess * (1 + count**-0.5)
 
 
 def crossing(far: Tensor, frr: Tensor) -> Tensor:

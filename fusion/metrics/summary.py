@@ -9,14 +9,12 @@ from torch import Tensor
 from torch.special import ndtr
 
 from fusion.errors import InputError
-from fusion.metrics.bootstrap import Bootstrap, centred, interval
+from fusion.metrics.bootstrap import Bootstrap, interval
 from fusion.metrics.costs import OperatingPoint, cllr, log_loss_bits, min_a_dcf
-from fusion.metrics.roc import Roc, crossing, lowest_frr, require_both_classes
+from fusion.metrics.roc import Roc, crossing, lowest_frr, require_both_classes, resolves
 from fusion.trials import IMPOSTOR, SPOOF, Trials
 
 FIXED_FARS = (0.01, 0.001, 0.0001)
-#: A FAR is supported by the trials if it allows at least this many false accepts.
-MIN_FALSE_ACCEPTS = 10
 CURVE_POINTS = 2000
 
 Measures = dict[str, Any]
@@ -94,7 +92,7 @@ def _of_scores(roc: Roc, trials: int, point: OperatingPoint) -> Measures:
         "dcf": float(point.dcf(*at_bayes)),
         "min_dcf": float(point.dcf(*roc.curve).min()),
         **{
-            f"frr_at_far_{far}": roc.frr_at(far) if far * impostor >= MIN_FALSE_ACCEPTS else None
+            f"frr_at_far_{far}": roc.frr_at(far) if resolves(far, impostor) else None
             for far in FIXED_FARS
         },
         "genuine_trials": genuine,
@@ -142,11 +140,14 @@ def _add_intervals(
             far, frr = accepted[name][0], 1 - accepted[name][1]
             drawn |= {"far": far, "frr": frr, "hter": (far + frr) / 2}
         kept = [key for key in drawn if measures[key] is not None]
-        summary.replicates[name] = {key: centred(measures[key], drawn[key]) for key in kept}
+        summary.replicates[name] = {
+            key: bootstrap.spread(measures[key], drawn[key]) for key in kept
+        }
         for key, replicates in summary.replicates[name].items():
             low, high = interval(replicates, highest=torch.inf if key == "cllr" else 1)
             if measures[key] == 0:
                 # No resampling of a sample without errors has any: the rule of three stands in.
+                # It counts people, since one person's trials tend to succeed or fail together.
                 trials = measures["impostor_trials" if key == "far" else "genuine_trials"]
-                high = max(high, min(1.0, 3 / trials))
+                high = max(high, min(1.0, 3 / (bootstrap.people or trials)))
             measures[f"{key}_interval"] = [low, high]

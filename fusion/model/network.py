@@ -8,7 +8,9 @@ from torch.nn.functional import pad
 
 from fusion.model.tree import FUSED, Tree
 from fusion.registry import RegisteredModule, empty_buffer
-from fusion.tensors import in_blocks
+from fusion.tensors import in_blocks, soft_clamp
+
+REACH = 1.0  # How far beyond its limits a log-likelihood ratio can get.
 
 
 class Decisions(NamedTuple):
@@ -19,6 +21,11 @@ class Decisions(NamedTuple):
 
     def take(self, rows: Tensor) -> "Decisions":
         return Decisions({name: s[rows] for name, s in self.steps.items()}, self.accept[rows])
+
+    def without(self, refused: Tensor) -> "Decisions":
+        """With these trials given no ratio, and rejected."""
+        fused = self.steps[FUSED].masked_fill(refused, torch.nan)
+        return Decisions(self.steps | {FUSED: fused}, self.accept & ~refused)
 
 
 def presence(scores: Tensor) -> Tensor:
@@ -33,6 +40,9 @@ class FusionNetwork(RegisteredModule, name="network"):
     sum over the inputs that it has, `presence @ input_lines`, as it is for independent Gaussian
     scores. Its threshold is higher by up to a margin, the more so the more evidence it lacks. The
     second of the `margins` is for trials that have only some of one matcher's scores.
+
+    Ratios level off at the `limits` that dev could support. A trial is rejected unless it has one
+    of the inputs in each row of `required`.
     """
 
     def __init__(self, tree: Tree) -> None:
@@ -40,6 +50,7 @@ class FusionNetwork(RegisteredModule, name="network"):
         self.tree = tree
         self.line, self.input_lines = empty_buffer(), empty_buffer()
         self.threshold, self.margins = empty_buffer(), empty_buffer()
+        self.limits, self.required = empty_buffer(), empty_buffer()
         matchers = [name.split(".")[0] for name in tree.inputs]
         #: For each input, the first of its matcher.
         self.leaders = [matchers.index(matcher) for matcher in matchers]
@@ -60,8 +71,15 @@ class FusionNetwork(RegisteredModule, name="network"):
         outputs = self.tree(scores) if outputs is None else outputs
         steps = {step.name: outputs[:, i] for i, step in enumerate(self.tree.steps)}
         offset, slope, rise = in_blocks(self.terms, scores, len(self.tree.inputs)).unbind(1)
-        steps[FUSED] = offset + slope * steps[FUSED]
-        return Decisions(steps, steps[FUSED] >= self.threshold + rise)
+        llr = offset + slope * steps[FUSED]
+        steps[FUSED] = soft_clamp(llr, self.limits[0], self.limits[1], REACH)
+        return Decisions(steps, (llr >= self.threshold + rise) & self.has_required(scores))
+
+    def has_required(self, scores: Tensor) -> Tensor:
+        satisfied = torch.ones_like(scores[:, 0], dtype=torch.bool)
+        for inputs in self.required.unbind():
+            satisfied = satisfied & (inputs.bool() & ~scores.isnan()).any(1)
+        return satisfied
 
     def forward(self, scores: Tensor) -> Tensor:
         """Scores (trials, inputs), NaN where missing, to log-likelihood ratios (trials,)."""

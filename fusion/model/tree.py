@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from fusion.errors import InputError
 from fusion.model.step import Step
 from fusion.registry import RegisteredModule, empty_buffer
-from fusion.tensors import in_blocks
+from fusion.tensors import in_blocks, soft_clamp
 
 FUSED = "fused"
 HUGE = 1e150  # The square of anything larger overflows.
+REACH = 0.1  # How far beyond its fences a score can get, as a share of their distance.
 
 
 def wire(steps: Sequence[Step], scores: Sequence[str], absent: Sequence[str] = ()) -> list[Step]:
@@ -62,11 +63,14 @@ class Tree(RegisteredModule, name="tree"):
     def __init__(self, inputs: Sequence[str], steps: Sequence[Step]) -> None:
         super().__init__()
         self.inputs, self.steps = list(inputs), cast(Sequence[Step], nn.ModuleList(steps))
-        self.sign, self.finite_range = empty_buffer(), empty_buffer()
+        # Each input's direction, and two (low, high): where infinities go, and what is not stray.
+        self.sign, self.finite_range, self.fences = (empty_buffer() for _ in range(3))
 
     def orient(self, scores: Tensor) -> dict[str, Tensor]:
-        """Named columns in which higher is better, with infinities at the ends of dev's range."""
+        """Named columns in which higher is better, and no stray score is far from dev's."""
         scores = torch.where(scores.abs() > HUGE, scores.clamp(*self.finite_range), scores)
+        low, high = self.fences
+        scores = soft_clamp(scores, low, high, REACH * (high - low))
         return dict(zip(self.inputs, (scores * self.sign).unbind(1), strict=True))
 
     def forward(self, scores: Tensor) -> Tensor:

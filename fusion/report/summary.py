@@ -1,14 +1,14 @@
 """A run's results as tables and sentences."""
 
-from collections.abc import Iterator
-
 from fusion.evaluation.results import Results
-from fusion.metrics.summary import FIXED_FARS, MIN_FALSE_ACCEPTS, Measures
+from fusion.metrics.roc import MIN_FALSE_ACCEPTS
+from fusion.metrics.summary import FIXED_FARS, Measures
 from fusion.model.tree import FUSED
 from fusion.report.grid import NONE, Grid, number, percent
-from fusion.splits import DEV, EVAL
+from fusion.splits import EVAL
 
 TOO_FEW = "too few"
+SHOWN_PROBLEMS = 10
 
 
 def _of(results: Results, split: str = EVAL) -> dict[str, Measures]:
@@ -126,27 +126,24 @@ def accounting(results: Results) -> Grid:
 
 def details(results: Results) -> list[Grid]:
     makers = decisions, differences, _at_fixed_fars, _further, patterns, _stolen, accounting
-    return [grid for make in makers if (grid := make(results)).rows]
+    return [grid for make in (*makers, _unusable) if (grid := make(results)).rows]
 
 
 def remarks(results: Results) -> list[str]:
-    return list(dict.fromkeys([*results.notes, *_cautions(results)]))
+    unmeasured = (
+        "Eval is not measured, since that needs scored trials labelled genuine and impostor."
+    )
+    return list(dict.fromkeys([*results.notes, *[unmeasured] * (not _of(results))]))
 
 
-def _cautions(results: Results) -> Iterator[str]:
-    if not _of(results):
-        yield "Eval is not measured, since that needs scored trials labelled genuine and impostor."
-    far = results.operating_point.far
-    impostors = _of(results, DEV).get(FUSED, {}).get("impostor_trials")
-    if far and impostors and far * impostors < MIN_FALSE_ACCEPTS:
-        yield (
-            f"{impostors:,} dev impostor trials are too few to support a FAR of {100 * far:g}%; "
-            "the true FAR may be higher."
-        )
+def _unusable(results: Results) -> Grid:
+    rows = [[sample, reason] for sample, reason in results.problems.items()]
+    note = f"summary.json lists all {len(rows):,}." if len(rows) > SHOWN_PROBLEMS else ""
+    return Grid("Unusable samples", ["Unusable sample", "Reason"], rows[:SHOWN_PROBLEMS], note)
 
 
 def terminal_text(results: Results) -> str:
-    grids = [accounting(results), patterns(results), headline(results)]
+    grids = [_unusable(results), accounting(results), patterns(results), headline(results)]
     if results.model is None and len(results.headline) > 1:
         grids.append(differences(results))
     lines = [*remarks(results), "", *(grid.text() for grid in grids if grid.rows)]

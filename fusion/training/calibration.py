@@ -1,5 +1,6 @@
 """A network's calibration and thresholds, from dev trials that each fold's tree never saw."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from fusion.metrics.costs import OperatingPoint
-from fusion.metrics.roc import Roc, far_threshold
-from fusion.model.network import FusionNetwork, presence
+from fusion.metrics.roc import Roc, far_at, far_threshold
+from fusion.model.network import REACH, FusionNetwork, presence
 from fusion.model.tree import Tree
 from fusion.registry import RegisteredModule, empty_buffer
 from fusion.solvers.calibration import fit_line, fit_lines
@@ -19,21 +20,28 @@ MASKED_TRIALS, MASKED_PER_INPUT = 4000, 250  # Of each class, to calibrate incom
 #: The false accepts that incomplete trials may add, as a share of those of complete trials.
 EXTRA_FAR = 0.5
 #: Who picks his pattern is played by this many impostors, or by enough for FALSE_ACCEPTS to pass.
-ATTACKERS, FALSE_ACCEPTS = 4000, 30
+ATTACKERS, FALSE_ACCEPTS = 4000, 40
 EXHAUSTIVE_UNITS = 4  # Up to here every pattern is tried.
 PATTERNS_AT_ONCE = 16
+RANK_STEP = 1e-3  # A stored distribution gives any FAR or FRR to within this share of itself.
 
 
 class HeldOut(RegisteredModule, name="held_out"):
     """What recalibration needs: each fold's tree, and dev scores without their ids.
 
-    `fold` says which tree never saw each trial, and `unit` what the folds hold out.
+    `fold` says which tree never saw each trial, and `unit` what the folds hold out. The scores
+    may be a sample, but `low_genuine` and `high_impostors` stand for all the complete trials.
     """
 
     def __init__(self, trees: Sequence[Tree], unit: str) -> None:
         super().__init__()
         self.trees, self.unit = nn.ModuleList(trees), unit
         self.scores, self.genuine, self.fold = (empty_buffer() for _ in range(3))
+        self.low_genuine, self.high_impostors = empty_buffer(), empty_buffer()
+
+    @property
+    def impostors(self) -> int:
+        return int(self.high_impostors[1].sum())
 
     def forward(self, scores: Tensor, fold: Tensor) -> Tensor:
         """Step outputs (trials, steps), each from its fold's tree; NaN for a trial of no fold."""
@@ -44,14 +52,43 @@ class HeldOut(RegisteredModule, name="held_out"):
 
 
 def calibrate_complete(
-    network: FusionNetwork, scores: Tensor, fused: Tensor, genuine: Tensor, point: OperatingPoint
-) -> float:
-    """Set the line and the threshold of complete trials, and return their FAR."""
+    network: FusionNetwork, dev: HeldOut, scores: Tensor, fused: Tensor, genuine: Tensor
+) -> None:
+    """Set the ratio's line and limits, and keep the fused scores' distributions in `dev`."""
     rows = _complete(scores, ~fused.isnan(), genuine)
-    offset, slope = network.line = fit_line(fused[rows], genuine[rows])
-    roc = Roc(offset + slope * fused[rows], genuine[rows])
-    network.threshold = scores.new_tensor([point.threshold(roc)])
-    return point.far or float(roc.rates(network.threshold)[0])
+    network.line = fit_line(fused[rows], genuine[rows])
+    roc = Roc(fused[rows], genuine[rows])
+    dev.low_genuine, dev.high_impostors = _ranked(-roc.genuine.flip(0)), _ranked(roc.impostor)
+    # If none of n impostors reached a score, that is all they show: it is about n times rarer.
+    limits = -math.log1p(len(roc.genuine)), math.log1p(len(roc.impostor))
+    network.limits = scores.new_tensor(limits)
+
+
+def _ranked(ascending: Tensor) -> Tensor:
+    """(scores, how many each stands for): the highest one by one, then in ever longer runs."""
+    count = math.ceil(math.log(len(ascending)) / RANK_STEP) + 1
+    ranks = np.unique(np.exp(RANK_STEP * np.arange(count)).astype(int).clip(max=len(ascending))) - 1
+    repeats = ascending.new_tensor(np.diff(ranks, append=len(ascending)).tolist())
+    return torch.stack([ascending.flip(0)[repeats.new_tensor(ranks.tolist()).long()], repeats])
+
+
+def set_threshold(network: FusionNetwork, dev: HeldOut, point: OperatingPoint) -> float:
+    """Set the threshold of complete trials, and return their FAR."""
+    genuine, impostor = (
+        s.repeat_interleave(n.long()) for s, n in (dev.low_genuine, dev.high_impostors)
+    )
+    fused = torch.cat([-genuine, impostor])
+    is_genuine = torch.arange(len(fused), device=fused.device) < len(genuine)
+    roc = Roc(network.line[0] + network.line[1] * fused, is_genuine)
+    threshold = point.threshold(roc)
+    if (
+        point.prior is not None
+    ):  # Bayes's threshold is for the ratio as it is given, after limiting.
+        inner = float(np.clip(threshold, *network.limits.tolist()))
+        room = 1 - abs(threshold - inner) / REACH
+        threshold = inner + (threshold - inner) / max(room, 1e-300)
+    network.threshold = fused.new_tensor([threshold])
+    return point.far or far_at(roc.impostor, threshold)
 
 
 def calibrate_incomplete(network: FusionNetwork, dev: HeldOut, far: float) -> None:
@@ -65,14 +102,14 @@ def calibrate_incomplete(network: FusionNetwork, dev: HeldOut, far: float) -> No
     usable = _complete(dev.scores, ~dev.scores.isnan().all(1), dev.genuine)
     network.input_lines = _input_lines(network.leaders, dev, usable)
     impostors = (usable & ~dev.genuine).nonzero()[:, 0]
-    wanted = max(ATTACKERS, round(FALSE_ACCEPTS / far)) if far else len(impostors)
+    wanted = max(ATTACKERS, round(FALSE_ACCEPTS / far))
     impostors = impostors[permutation(len(impostors), 0, impostors.device)[:wanted]]
     # He withholds whole matchers, or single scores.
     attacks = dict.fromkeys([tuple(network.leaders), tuple(range(count))])
     beaten = [_margins_beaten(network, dev, impostors, units) for units in attacks]
     margins = [far_threshold(found, EXTRA_FAR * far / len(attacks)) for found in beaten]
     # Rounding differs between batches, and must not lift a tied score over the threshold.
-    network.margins = network.line.new_tensor([margins[0], margins[-1]]) + 1e-9
+    network.margins = network.line.new_tensor([margins[0], margins[-1]]).nan_to_num().relu() + 1e-9
 
 
 def _complete(scores: Tensor, scored: Tensor, genuine: Tensor) -> Tensor:
@@ -118,13 +155,13 @@ def _margins_beaten(
     else:  # He withholds those that look least genuine first.
         rank = group_reduce(position.T, unit, len(distinct), "mean").argsort(0).argsort(0)[unit].T
         patterns = [rank < withheld for withheld in range(len(distinct))]
-    best = scores.new_zeros(len(rows))
+    best = scores.new_full((len(rows),), -torch.inf)
     for start in range(0, len(patterns), PATTERNS_AT_ONCE):
         batch = patterns[start : start + PATTERNS_AT_ONCE]
         tried = torch.cat([scores.masked_fill(pattern, torch.nan) for pattern in batch])
         offset, slope, rise = network.terms(tried).unbind(1)
         llr = offset + slope * dev(tried, dev.fold[rows].repeat(len(batch)))[:, -1]
         beaten = ((llr - network.threshold) / rise).view(len(batch), -1)
-        best = best.maximum(beaten.where(beaten > 0, 0).amax(0))
+        best = best.maximum(beaten.where(~beaten.isnan(), -torch.inf).amax(0))
     # One who passes with all his scores beats any margin, but is in the complete trials' FAR.
-    return sorted_values(best.nan_to_num(posinf=0))
+    return sorted_values(best.where(best < torch.inf, -torch.inf))

@@ -46,6 +46,11 @@ class Dataset:
     absent: list[str] = field(default_factory=list)
     folds: int | None = None
 
+    @property
+    def problems(self) -> dict[str, str]:
+        """The reason for each unusable sample."""
+        return dict(sorted(self.matching.problems.items())) if self.matching else {}
+
 
 def training_dataset(
     source: Source,

@@ -1,5 +1,6 @@
 """The estimator of the fusion half: settings in, a trained network out."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Self
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from fusion.errors import InputError, require_count, require_positive
 from fusion.io.cache import Cache
+from fusion.io.checkpoints import digest
 from fusion.metrics.costs import OperatingPoint
 from fusion.metrics.roc import require_both_classes
 from fusion.model.network import Decisions, FusionNetwork
@@ -22,6 +24,7 @@ from fusion.training.calibration import (
     HeldOut,
     calibrate_complete,
     calibrate_incomplete,
+    set_threshold,
 )
 from fusion.training.finetune import finetune_trees
 from fusion.training.trainer import fit_trees
@@ -29,6 +32,7 @@ from fusion.trials import Trials
 
 MAX_INPUTS = 63
 MAX_TRAINING_TRIALS, STORED_TRIALS = 100_000, 20_000  # Of each class.
+STALE = "the weights were trained after the thresholds were set; call recalibrate(trials) first"
 
 Scores = Trials | Mapping[str, Tensor] | Tensor
 
@@ -41,12 +45,14 @@ class FusionModel(RegisteredModule, name="fusion_model"):
         held_out_: What recalibration needs.
         thresholds_: Where each input and step would decide alone, at the same operating point.
         finetune_steps_: The steps of fine-tuning that were kept.
+        calibrated_for_: Stands for the weights that the calibration and the thresholds fit.
     """
 
     network_: FusionNetwork
     held_out_: HeldOut
     thresholds_: dict[str, float]
     finetune_steps_: int
+    calibrated_for_: str
 
     def __init__(
         self,
@@ -97,32 +103,60 @@ class FusionModel(RegisteredModule, name="fusion_model"):
         self.network_, self.held_out_ = FusionNetwork(tree), HeldOut(fold_trees, folds.unit)
         schedule = self.finetune_steps, self.learning_rate
         self.finetune_steps_ = finetune_trees(tree, self.held_out_, *training, *schedule)
-
-        held = (folds.held_out >= 0).nonzero()[:, 0]
-        limit = max(STORED_TRIALS, round(FALSE_ACCEPTS / (self.operating_point.far or 1)))
-        kept = held[sample_per_class(genuine[held], limit, self.seed)]
-        self.held_out_.scores, self.held_out_.genuine = scores[kept], genuine[kept]
-        self.held_out_.fold = folds.held_out[kept].char()
         return self._calibrate(scores, genuine, folds.held_out)
 
     @torch.no_grad()
+    def recalibrate(self, trials: Trials) -> None:
+        """Calibrate and set the thresholds anew, on trials that the weights were not trained on."""
+        trials = trials.take(trials.labelled).to(self.network_.line.device)
+        scores, genuine = trials.columns(self.inputs).double(), trials.genuine
+        scored = ~scores.isnan().all(1)
+        require_both_classes(int((scored & genuine).sum()), int((scored & ~genuine).sum()))
+        self.held_out_ = HeldOut([copy.deepcopy(self.network_.tree)], "the trials given")
+        self._calibrate(scores, genuine, torch.zeros_like(trials.labels, dtype=torch.long))
+
+    @torch.no_grad()
     def set_operating_point(self, point: OperatingPoint) -> None:
-        """Calibrate and set the thresholds anew, from the dev scores that the model keeps."""
-        self.operating_point = point
-        self._calibrate(self.held_out_.scores, self.held_out_.genuine, self.held_out_.fold)
+        """Set the thresholds anew, from the dev scores that the model keeps."""
+        self.require_calibrated()
+        self.operating_point, dev = point, self.held_out_
+        self._set_thresholds(dev.scores, dev.genuine, dev(dev.scores, dev.fold))
 
     def _calibrate(self, scores: Tensor, genuine: Tensor, fold: Tensor) -> Decisions:
-        network, outputs = self.network_, self.held_out_(scores, fold)
-        far = calibrate_complete(network, scores, outputs[:, -1], genuine, self.operating_point)
-        calibrate_incomplete(network, self.held_out_, far)
+        dev, held = self.held_out_, (fold >= 0).nonzero()[:, 0]
+        limit = max(STORED_TRIALS, round(FALSE_ACCEPTS / (self.operating_point.far or 1)))
+        kept = held[sample_per_class(genuine[held], limit, self.seed)]
+        dev.scores, dev.genuine, dev.fold = scores[kept], genuine[kept], fold[kept].char()
+        outputs = dev(scores, fold)
+        calibrate_complete(self.network_, dev, scores, outputs[:, -1], genuine)
+        self.calibrated_for_ = self.weights_digest()
+        return self._set_thresholds(scores, genuine, outputs)
+
+    def _set_thresholds(self, scores: Tensor, genuine: Tensor, outputs: Tensor) -> Decisions:
+        network, point = self.network_, self.operating_point
+        calibrate_incomplete(network, self.held_out_, set_threshold(network, self.held_out_, point))
         decisions = network.decide(scores, outputs)
         systems = network.tree.orient(scores) | decisions.steps
         del systems[FUSED]
-        self.thresholds_ = self.operating_point.thresholds(systems, genuine)
+        self.thresholds_ = point.thresholds(systems, genuine)
         return decisions
+
+    def weights_digest(self) -> str:
+        return digest([weights.float() for weights in self.network_.parameters()])
+
+    def require_calibrated(self) -> None:
+        if self.weights_digest() != self.calibrated_for_:
+            raise InputError(STALE)
 
     def decide(self, scores: Scores) -> Decisions:
         """Fuse trials, named columns, or a tensor (trials, inputs) in the order of `inputs`."""
+        self.require_calibrated()
+        decisions = self.network_.decide(self._table(scores))
+        if isinstance(scores, Trials):
+            return decisions.without(scores.refused.to(decisions.accept.device))
+        return decisions
+
+    def _table(self, scores: Scores) -> Tensor:
         if isinstance(scores, Mapping):
             cast = partial(torch.as_tensor, dtype=torch.float64, device=self.network_.line.device)
             columns = list(map(cast, scores.values()))
@@ -134,8 +168,8 @@ class FusionModel(RegisteredModule, name="fusion_model"):
                 f"the model takes (trials, {len(self.inputs)}) scores, {', '.join(self.inputs)}; "
                 f"it was given {tuple(scores.shape)}"
             )
-        return self.network_.decide(scores)
+        return scores
 
     def forward(self, scores: Scores) -> Tensor:
         """The log-likelihood ratio of each trial, differentiable in the scores and the tree."""
-        return self.decide(scores).steps[FUSED]
+        return self.network_(self._table(scores))

@@ -28,6 +28,7 @@ def with_tuned_matchers(dataset: Dataset, model: FusionModel, steps: int) -> Dat
     kept = tune_matchers(matching, model, steps)
     note = "Fine-tuning the matchers did not help held-out people, so they are unchanged."
     if kept:
+        matching.folds.clear()
         note = f"The matchers were fine-tuned on dev for {kept} steps: dev figures are optimistic."
     scored = dataset_of_corpus(matching, list(dataset.splits), len(dataset.splits[DEV]), model.seed)
     return replace(scored, notes=[*dataset.notes, note], absent=dataset.absent)

@@ -72,6 +72,7 @@ class Matching:
             if fitted.state_dict():
                 notes.append(self._cross_fit(name, samples, rule, seed))
             self.matchers[name] = fitted
+            self.find_problems(name, [s for s in samples if s.split == BACKGROUND])
         return notes
 
     def _cross_fit(self, name: str, samples: list[Sample], rule: str, seed: int) -> str:

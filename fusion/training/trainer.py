@@ -1,7 +1,9 @@
 """Fitting a tree of steps on all the dev trials, and a copy of it on each fold."""
 
 import copy
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import cast
 
@@ -12,7 +14,7 @@ from fusion.errors import InputError, blaming
 from fusion.io.cache import Cache
 from fusion.metrics.roc import Roc
 from fusion.model.step import Step
-from fusion.model.tree import Tree
+from fusion.model.tree import HUGE, Tree
 from fusion.registry import RegisteredModule
 from fusion.solvers.selection import ALIGNING_TRIALS, alignment
 from fusion.splits import Folds
@@ -21,6 +23,10 @@ from fusion.tensors import equal_rows, group_reduce, sample_per_class, sorted_va
 #: A fuser that is not monotone only sees inputs between these impostor and genuine quantiles.
 TRUSTED = (0.05, 0.95)
 MIN_COMPLETE_SHARE = 0.25  # With fewer complete trials, a step trains on filled-in ones too.
+#: The bulk of a class is all but this share at each end, and fences stand this many spans outside.
+TRIMMED_SHARE, FENCE_DISTANCE = 0.02, 0.4
+#: A distance's AUC is this many standard errors below a half or, with few trials, this low.
+STANDARD_ERRORS, PLAINLY_LOWER = 2, 0.15
 
 
 class CrossFittedStep(RegisteredModule):
@@ -38,7 +44,7 @@ def fit_trees(
 
     A `cache` keeps each step, for runs that fit many trees with steps in common.
     """
-    _learn_directions(tree, scores, genuine)
+    _learn_inputs(tree, scores, genuine, folds)
     columns, by_step = tree.orient(scores), []
     for step in tree.steps:
         x = step.gather(columns)
@@ -51,19 +57,40 @@ def fit_trees(
             columns[step.name][rows] = fold_step(x[rows])
     trees = [Tree(tree.inputs, steps) for steps in zip(*by_step, strict=True)]
     for fitted in trees:
-        fitted.sign, fitted.finite_range = tree.sign, tree.finite_range
+        fitted.sign, fitted.finite_range, fitted.fences = tree.sign, tree.finite_range, tree.fences
     return trees
 
 
-def _learn_directions(tree: Tree, scores: Tensor, genuine: Tensor) -> None:
-    signs, ranges = [], []
+def _learn_inputs(tree: Tree, scores: Tensor, genuine: Tensor, folds: Folds) -> None:
+    signs, fences = [], []
     for name, column in zip(tree.inputs, scores.T, strict=True):
-        finite = column.isfinite()
         with blaming(f"the dev scores of {name}"):
-            Roc(column[finite], genuine[finite])
-        signs.append(-1.0 if Roc(column, genuine).auc() < 0.5 - 1e-12 else 1.0)
-        ranges.append(torch.stack(column[finite].aminmax()))
-    tree.sign, tree.finite_range = scores.new_tensor(signs), torch.stack(ranges, 1)
+            fences.append(_fences(Roc(column.where(column.abs() < HUGE, torch.nan), genuine)))
+        is_distance = all(_clearly_lower(column[rows], genuine[rows]) for rows in folds.training)
+        signs.append(-1.0 if is_distance else 1.0)
+    tree.sign = scores.new_tensor(signs)
+    tree.fences = tree.finite_range = torch.stack(fences, 1)
+
+
+def _fences(roc: Roc) -> Tensor:
+    """(low, high): well outside the bulk of both classes, whatever a few stray scores are."""
+    ends = []
+    for side in (roc.genuine, roc.impostor):
+        trimmed = min(math.ceil(TRIMMED_SHARE * len(side)), (len(side) - 1) // 2)
+        ends += [side[trimmed], side[-1 - trimmed]]
+    low, high = torch.stack(ends).aminmax()
+    everything = torch.cat([roc.genuine, roc.impostor])
+    span = high - low if high > low else spread(everything)
+    return torch.stack([low - FENCE_DISTANCE * span, high + FENCE_DISTANCE * span])
+
+
+def _clearly_lower(scores: Tensor, genuine: Tensor) -> bool:
+    """Each fold must see this by itself. A direction that luck chose would flatter the folds."""
+    with suppress(InputError):
+        roc = Roc(scores, genuine)
+        error = math.sqrt((1 / len(roc.genuine) + 1 / len(roc.impostor)) / 12)
+        return roc.auc() < max(0.5 - STANDARD_ERRORS * error, PLAINLY_LOWER)
+    return True
 
 
 def _fit_step(

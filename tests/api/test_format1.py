@@ -54,3 +54,14 @@ def test_a_runs_config_cannot_name_code(programs, tmp_path):
     shutil.copytree(FOLDER / "scores_run", tmp_path / "run")
     (tmp_path / "run/config.yaml").write_text("data: {_target_: builtins.print}")
     assert "kind must be one of" in programs.error("evaluate", "model=run")
+
+
+def test_a_changed_folder_is_refused_since_its_training_people_are_unknown(
+    corpus, programs, tmp_path
+):
+    shutil.copytree(FOLDER / "synthetic_run", tmp_path / "run")
+    shutil.copytree(corpus / "face", tmp_path / "own/face")
+    (tmp_path / "run/config.yaml").write_text(
+        "data: {_target_: fusion.system.sources.CorpusSource, root: own}"
+    )
+    assert "train it again" in programs.error("evaluate", "model=run")

@@ -50,12 +50,14 @@ def test_verifying_with_one_modality_or_none(corpus, corpus_run, tmp_path):
     system, probe = fusion.load(corpus_run), files_of(corpus, "p011", [5])
     template = system.enrol(**files_of(corpus, "p011", range(4)))
     soundfile.write(silence := tmp_path / "silence.wav", np.zeros(8000), 8000)
+    assert system.verify(template, face=probe["face"]).accept
     verdict = system.verify(template, voice=silence, face=probe["face"])
-    assert math.isnan(verdict.scores["spectral"])
-    assert verdict.llr == system.verify(template, face=probe["face"]).llr
-    assert not system.verify(template, voice=silence).accept
-    with pytest.raises(fusion.InputError, match="nothing in it"):
-        system.enrol(voice=silence)
+    assert not verdict.accept and math.isnan(verdict.llr) and list(verdict.problems) == ["voice"]
+    with pytest.raises(fusion.InputError, match="silence.wav: "):
+        system.enrol(voice=[*probe["voice"], silence])
+    system.require(["voice", "face"])
+    assert system.verify(template, **probe).accept
+    assert not system.verify(template, face=probe["face"]).accept
 
 
 def test_a_template_of_other_weights_is_refused(corpus, corpus_run):
@@ -64,6 +66,8 @@ def test_a_template_of_other_weights_is_refused(corpus, corpus_run):
     system.matchers["face"].projection.data += 0.1
     with pytest.raises(fusion.InputError, match="another face matcher"):
         system.verify(template, **files)
+    with pytest.raises(fusion.InputError, match="call recalibrate"):
+        system.verify(system.enrol(**files), **files)
 
 
 def test_a_damaged_model_is_refused(corpus_run, tmp_path):

@@ -2,14 +2,16 @@ from statistics import NormalDist
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import fusion
 from fusion.metrics.bootstrap import Bootstrap
 from tests.support import as_trials, score_table, tensor
 
 
-def test_intervals_cover_the_true_eer_despite_effects_of_both_people():
-    people, probes, gap = 40, 8, 3.0
+@pytest.mark.parametrize(("people", "gap"), [(10, 3), (10, 5), (20, 3), (40, 3)])
+def test_intervals_cover_the_true_eer_despite_effects_of_both_people(people, gap):
+    probes = 8
     trials, random = as_trials(score_table(people, probes)), np.random.default_rng(0)
     subject, _, claim = np.indices((people, probes, people)).reshape(3, -1)
     truth, covered = NormalDist().cdf(-gap / 2 / (1 + 2 * 0.5**2) ** 0.5), []
@@ -20,13 +22,15 @@ def test_intervals_cover_the_true_eer_despite_effects_of_both_people():
         summary = fusion.summarise(trials, {"s": tensor(scores)}, replicates=400)
         low, high = summary.measures["s"]["eer_interval"]
         covered.append(low <= truth <= high)
-    assert 0.90 <= np.mean(covered) <= 0.99
+    assert 0.92 <= np.mean(covered) <= 0.99
 
 
 def test_a_replicate_is_the_sample_with_its_people_repeated(device):
     trials = as_trials(score_table(), device)
     scores = trials.scores[:, 0]
     summary = fusion.summarise(trials, {"s": scores}, replicates=5)
+    estimate = summary.measures["s"]["eer"]
+    widening = stats.t.ppf(0.975, 19) / stats.norm.ppf(0.975) * (20 / 19) ** 0.5
     draws = Bootstrap(trials, 5).draws[1:, 1:].long()
     claim, subject = trials.people[:, 0].long().unbind(1)
     for drawn, found in zip(draws.T, summary.replicates["s"]["eer"].tolist(), strict=True):
@@ -34,7 +38,14 @@ def test_a_replicate_is_the_sample_with_its_people_repeated(device):
         exact = fusion.eer(
             scores.repeat_interleave(repeats), trials.genuine.repeat_interleave(repeats)
         )
-        assert found == pytest.approx(exact, abs=0.5 / 120)  # Half a genuine trial.
+        widened = estimate + widening * (exact - estimate)
+        assert found == pytest.approx(widened, abs=0.6 / 120)  # About half a genuine trial.
+
+
+def test_an_error_free_runs_upper_limit_counts_people():
+    trials = as_trials(score_table(12, 50, gaps={"a": 30}))
+    measures = fusion.summarise(trials, trials.by_name(), replicates=20).measures["a"]
+    assert measures["eer_interval"] == [0, 3 / 12]
 
 
 def test_differences_are_paired():

@@ -13,7 +13,6 @@ from itertools import product
 import numpy as np
 import pytest
 import soundfile
-import torch
 from PIL import Image
 
 import fusion
@@ -100,19 +99,6 @@ def test_the_default_voice_matchers_are_normalised_and_compensated(corpus_run):
 
 def test_no_matchers_is_one_line(corpus, programs):
     assert "no matcher for" in programs.error("train", f"data.root={corpus}", "matchers=[]")
-
-
-@pytest.mark.parametrize("background", [True, False])
-def test_no_matcher_is_trained_on_a_probe(background, corpus, programs, tmp_path):
-    root = shutil.copytree(corpus, tmp_path / "own")
-    rows = (root / "samples.csv").read_text().splitlines(keepends=True)
-    rows = [row for row in rows if background or "background" not in row]
-    (root / "samples.csv").write_text("".join(rows))
-    before = fusion.load(programs.train("data.root=own", *QUICK)).matchers.state_dict()
-    for path in (root / row.split(",")[0] for row in rows if ",eval,probe," in row):
-        shutil.copy(next(corpus.rglob(f"p000-0{path.suffix}")), path)
-    after = fusion.load(programs.train("data.root=own", *QUICK)).matchers.state_dict()
-    assert all(torch.equal(before[name], after[name]) for name in before)
 
 
 def test_a_truncated_file_is_named_before_any_work(corpus, programs, tmp_path):

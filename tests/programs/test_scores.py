@@ -78,7 +78,9 @@ def test_people_in_both_splits_are_reported(programs, files):
 
 def test_the_operating_point_can_be_set_and_changed(programs, files):
     run = programs.train(*files, "operating_point.far=0.001")
-    assert "too few to support a FAR of 0.1%" in run.notes() and run.measure(key="far") < 0.005
+    assert "FAR of 0.1%, so the threshold is extrapolated" in run.notes()
+    assert run.measure(key="far") < 0.002
+    assert "is extrapolated" in programs.evaluate(f"model={run}").notes()
     looser = programs.evaluate(f"model={run}", "operating_point.far=0.2")
     assert looser.measure(key="far") == pytest.approx(0.2, abs=0.03)
 

@@ -89,11 +89,24 @@ def test_optuna_gives_each_fuser_its_own_settings(programs, files):
 
 
 def test_a_faulty_eval_file_still_leaves_the_leaderboard(programs, files, tmp_path):
+    programs.train(*files, "-m", "f1=weighting,logistic", "output=s")
     (tmp_path / "eval.csv").write_text("")
     assert "eval.csv: the file is empty" in programs.error(
         "train", *files, "-m", "f1.C=1,2", "output=s"
     )
-    assert len(pl.read_csv(tmp_path / "s/leaderboard.csv")) == 2
+    assert pl.read_csv(tmp_path / "s/leaderboard.csv")["f1.C"].sort().to_list() == [1, 2]
+    assert not (tmp_path / "s/best/model.safetensors").exists()
+
+
+def test_a_sweep_follows_files_outside_the_corpus(corpus, programs, tmp_path):
+    faces = shutil.copytree(corpus / "face", tmp_path / "face")
+    manifest = pl.read_csv(corpus / "samples.csv").filter(modality="face")
+    (tmp_path / "own").mkdir()
+    manifest.with_columns(path="../" + pl.col("path")).write_csv(tmp_path / "own/samples.csv")
+    sweep = "data.root=own", "matchers=[face_paper]", "fusion=one_step", "-m", "output=s"
+    programs.train(*sweep)
+    shutil.copy(faces / "p000/p000-0.png", faces / "p010/p010-8.png")
+    assert len(list(programs.train(*sweep).glob("[0-9]"))) == 2
 
 
 def test_a_missing_extra_names_its_install_command(programs, monkeypatch):

@@ -16,6 +16,8 @@ from fusion.trials import IMPOSTOR, SPOOF, Trials
 
 FIXED_FARS = (0.01, 0.001, 0.0001)
 CURVE_POINTS = 2000
+#: Chosen by simulation, so that intervals cover 95% of the time for 10 to 40 very unequal people.
+UNSEEN_PEOPLE = 15
 
 Measures = dict[str, Any]
 
@@ -145,9 +147,16 @@ def _add_intervals(
         }
         for key, replicates in summary.replicates[name].items():
             low, high = interval(replicates, highest=torch.inf if key == "cllr" else 1)
-            if measures[key] == 0:
-                # No resampling of a sample without errors has any: the rule of three stands in.
-                # It counts people, since one person's trials tend to succeed or fail together.
+            if key != "cllr":
                 trials = measures["impostor_trials" if key == "far" else "genuine_trials"]
-                high = max(high, min(1.0, 3 / (bootstrap.people or trials)))
+                high = min(
+                    1.0, max(high, _least_limit(measures[key], high, bootstrap.people, trials))
+                )
             measures[f"{key}_interval"] = [low, high]
+
+
+def _least_limit(rate: float, high: float, people: int, trials: int) -> float:
+    """An upper limit that allows for people worse than any in the sample, who cannot be drawn."""
+    if rate == 0:  # The rule of three. One person's trials tend to succeed or fail together.
+        return 3 / (people or trials)
+    return (high**2 + UNSEEN_PEOPLE * rate / people**2) ** 0.5 if people else high

@@ -28,7 +28,6 @@ def with_tuned_matchers(dataset: Dataset, model: FusionModel, steps: int) -> Dat
     kept = tune_matchers(matching, model, steps)
     note = "Fine-tuning the matchers did not help held-out people, so they are unchanged."
     if kept:
-        matching.folds.clear()
         note = f"The matchers were fine-tuned on dev for {kept} steps: dev figures are optimistic."
     scored = dataset_of_corpus(matching, list(dataset.splits), len(dataset.splits[DEV]), model.seed)
     return replace(scored, notes=[*dataset.notes, note], absent=dataset.absent)
@@ -55,6 +54,8 @@ def tune_matchers(matching: Matching, model: FusionModel, steps: int) -> int:
             batch[name] = protocols[name].restricted(set(drawn))
         return fused_loss(matching, model, batch)
 
-    weights = [w for w in nn.ModuleDict(matching.matchers).parameters() if w.requires_grad]
+    # One that was trained on dev has no dev people left to stop on, or to set a threshold with.
+    free = nn.ModuleList(m for name, m in matching.matchers.items() if name not in matching.folds)
+    weights = [w for w in free.parameters() if w.requires_grad]
     held_out_loss = partial(fused_loss, matching, model, held_out)
     return descend(weights, batch_loss, held_out_loss, steps, model.learning_rate) if weights else 0

@@ -45,7 +45,8 @@ def fit_trees(
     A `cache` keeps each step, for runs that fit many trees with steps in common.
     """
     _learn_inputs(tree, scores, genuine, folds)
-    columns, by_step = tree.orient(scores), []
+    stray = (scores < tree.fences[0]) | (scores > tree.fences[1])
+    columns, by_step = tree.orient(scores.masked_fill(stray, torch.nan)), []
     for step in tree.steps:
         x = step.gather(columns)
         fit = partial(_fit_step, step, x, genuine, folds, chimeric)

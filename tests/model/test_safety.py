@@ -55,8 +55,8 @@ def test_ratios_stay_within_what_dev_supports_and_keep_their_order(clean_model):
 
 def test_noise_has_no_out_of_fold_skill():
     errors = []
-    for seed in range(6):
-        dev = as_trials(score_table(12, 5, seed, {f"noise{i}": 0 for i in range(10)}))
+    for seed in range(8):
+        dev = as_trials(score_table(20, 10, seed, {f"noise{i}": 0 for i in range(10)}))
         errors.append(fusion.eer(one_step().fit_predict(dev).steps["fused"], dev.labels))
     assert np.mean(errors) > 0.48
 

@@ -116,7 +116,7 @@ def test_fine_tuning_from_the_command_line(corpus, programs):
     )
     plain = programs.train(f"data.root={corpus}", *QUICK)
     assert "matchers were fine-tuned on dev for 5 steps" in run.notes()
-    assert not run.table()["face"].equals(plain.table()["face"])
+    assert not run.table()["spectral"].equals(plain.table()["spectral"])
     again = programs.evaluate(f"model={run}")
     assert again.table()["fused"].to_numpy() == pytest.approx(run.table()["fused"], abs=1e-6)
 

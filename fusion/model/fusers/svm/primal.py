@@ -117,8 +117,9 @@ class HingeProblem:
     def margins(self, w: Tensor) -> Tensor:
         if self.kept_rows is not None:
             return self.kept_rows @ w
-        return decision_values(self.basis, self.x, self.weights(w), w[0]) * (self.genuine * 2 - 1)
+        w = self.unwhitened(w)
+        return decision_values(self.basis, self.x, w[1:], w[0]) * (self.genuine * 2 - 1)
 
-    def weights(self, w: Tensor) -> Tensor:
-        """The weights of the basis's own features in the solution `w`."""
-        return self.whitening.weights(w[1:]) if self.whitening else w[1:]
+    def unwhitened(self, w: Tensor) -> Tensor:
+        """The solution's bias, and the weights of the basis's own features."""
+        return torch.cat([w[:1], self.whitening.weights(w[1:])]) if self.whitening else w

@@ -90,14 +90,17 @@ class Search:
         # The largest C needs the most centres, so it is the one that chooses them.
         solved_C = costs[-1 if problem.whitening else 0]
         whole = problem.solve(solved_C * self.shares[0], self.centres)
+        if not len(self.folds.training):
+            solutions = [problem.unwhitened(whole)]
+            yield Candidate(solved_C, gamma, basis, problem.lacks_centres, solutions, [])
+            return
         for C in costs:
             solutions, margins = [], []
             for fit, (share, learned) in enumerate(zip(self.shares, self.learned, strict=True)):
-                if len(self.folds.training):
-                    problem.keep_features(learned)
+                problem.keep_features(learned)
                 w = whole if (fit, C) == (0, solved_C) else problem.refine(C * share, whole)
                 whole, solved_C = (whole, solved_C) if fit else (w, C)
-                solutions.append(torch.cat([w[:1], problem.weights(w)]))
+                solutions.append(problem.unwhitened(w))
                 margins.append(problem.margins(w))
             yield Candidate(C, gamma, basis, problem.lacks_centres, solutions, margins)
             if margins[0].min() > SEPARATED:

@@ -9,15 +9,15 @@ from torch import Tensor
 from torch.special import ndtr
 
 from fusion.errors import InputError
-from fusion.metrics.bootstrap import Bootstrap, centred, interval
+from fusion.metrics.bootstrap import Bootstrap, interval
 from fusion.metrics.costs import OperatingPoint, cllr, log_loss_bits, min_a_dcf
-from fusion.metrics.roc import Roc, crossing, lowest_frr, require_both_classes
+from fusion.metrics.roc import Roc, crossing, lowest_frr, require_both_classes, resolves
 from fusion.trials import IMPOSTOR, SPOOF, Trials
 
 FIXED_FARS = (0.01, 0.001, 0.0001)
-#: A FAR is supported by the trials if it allows at least this many false accepts.
-MIN_FALSE_ACCEPTS = 10
 CURVE_POINTS = 2000
+#: Chosen by simulation, so that intervals cover 95% of the time for 10 to 40 very unequal people.
+UNSEEN_PEOPLE = 15
 
 Measures = dict[str, Any]
 
@@ -94,7 +94,7 @@ def _of_scores(roc: Roc, trials: int, point: OperatingPoint) -> Measures:
         "dcf": float(point.dcf(*at_bayes)),
         "min_dcf": float(point.dcf(*roc.curve).min()),
         **{
-            f"frr_at_far_{far}": roc.frr_at(far) if far * impostor >= MIN_FALSE_ACCEPTS else None
+            f"frr_at_far_{far}": roc.frr_at(far) if resolves(far, impostor) else None
             for far in FIXED_FARS
         },
         "genuine_trials": genuine,
@@ -142,11 +142,21 @@ def _add_intervals(
             far, frr = accepted[name][0], 1 - accepted[name][1]
             drawn |= {"far": far, "frr": frr, "hter": (far + frr) / 2}
         kept = [key for key in drawn if measures[key] is not None]
-        summary.replicates[name] = {key: centred(measures[key], drawn[key]) for key in kept}
+        summary.replicates[name] = {
+            key: bootstrap.spread(measures[key], drawn[key]) for key in kept
+        }
         for key, replicates in summary.replicates[name].items():
             low, high = interval(replicates, highest=torch.inf if key == "cllr" else 1)
-            if measures[key] == 0:
-                # No resampling of a sample without errors has any: the rule of three stands in.
+            if key != "cllr":
                 trials = measures["impostor_trials" if key == "far" else "genuine_trials"]
-                high = max(high, min(1.0, 3 / trials))
+                high = min(
+                    1.0, max(high, _least_limit(measures[key], high, bootstrap.people, trials))
+                )
             measures[f"{key}_interval"] = [low, high]
+
+
+def _least_limit(rate: float, high: float, people: int, trials: int) -> float:
+    """An upper limit that allows for people worse than any in the sample, who cannot be drawn."""
+    if rate == 0:  # The rule of three. One person's trials tend to succeed or fail together.
+        return 3 / (people or trials)
+    return (high**2 + UNSEEN_PEOPLE * rate / people**2) ** 0.5 if people else high

@@ -54,6 +54,8 @@ def tune_matchers(matching: Matching, model: FusionModel, steps: int) -> int:
             batch[name] = protocols[name].restricted(set(drawn))
         return fused_loss(matching, model, batch)
 
-    weights = [w for w in nn.ModuleDict(matching.matchers).parameters() if w.requires_grad]
+    # One that was trained on dev has no dev people left to stop on, or to set a threshold with.
+    free = nn.ModuleList(m for name, m in matching.matchers.items() if name not in matching.folds)
+    weights = [w for w in free.parameters() if w.requires_grad]
     held_out_loss = partial(fused_loss, matching, model, held_out)
     return descend(weights, batch_loss, held_out_loss, steps, model.learning_rate) if weights else 0

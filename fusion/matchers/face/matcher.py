@@ -54,14 +54,12 @@ class FaceMatcher(Matcher, name="face"):
         residual: Keep even what the parts cannot express, for the same reason as `all_directions`,
             and only damp the ways in which one person's images differ.
         degrade: Also train on blurred, noisy and clipped copies.
-        lift: Measure angles from a point this many `radius_` off the mean face. From the mean face
-            itself, all who are photographed in a new room lie in one direction, and so match.
-
-    Attributes:
-        radius_: The training faces' median distance from the mean face.
+        lift: Measure angles from a point this far off the mean face, as a root mean square over
+            the values. Seen from the mean face itself, all who are photographed in a new room lie
+            in one direction, and so match. It is not learned, since training faces lie nearer than
+            others by an amount that depends on their number.
     """
 
-    radius_: float = 0.0
     modality = "face"
     feature_settings, feature_weights = ("width", "height"), ()
     enough_subjects = 20
@@ -123,17 +121,14 @@ class FaceMatcher(Matcher, name="face"):
             fisher = fisher_projection(vectors @ to_codes, owners, self.shrinkage)
             projection = to_codes @ (fisher if self.all_directions else fisher[:, : count - 1])
         self.projection, self.mean_face = nn.Parameter(projection), vectors[: len(faces)].mean(0)
-        self.radius_ = self._projected(vectors[: len(faces)]).norm(dim=1).median().item()
         return self
 
     def embed(self, features: Sequence[Tensor]) -> Tensor:
-        rows = self._projected(self._vectors(self._faces(features)))
-        return pad(rows, (0, 1), value=self.lift * self.radius_) if self.lift else rows
-
-    def _projected(self, vectors: Tensor) -> Tensor:
-        centred = vectors - self.mean_face
-        projected = centred @ self.projection
-        return centred + projected @ self.nmf.basis if self.residual else projected
+        centred = self._vectors(self._faces(features)) - self.mean_face
+        rows = centred @ self.projection
+        if self.residual:
+            rows = centred + rows @ self.nmf.basis
+        return pad(rows, (0, 1), value=self.lift * rows.shape[1] ** 0.5) if self.lift else rows
 
     def enrol(self, features: Sequence[Tensor]) -> Tensor:
         rows = self.embed(features)

@@ -10,4 +10,4 @@ face:
   histograms: true
   residual: true
   degrade: true
-  lift: 0.42
+  lift: 0.5

@@ -6,10 +6,10 @@ from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import cosine_similarity, normalize
 
 from fusion.frontends.base import FrontEnd, Problem, Wants
-from fusion.frontends.face_finder import crop_odds, face_width, find_faces
+from fusion.frontends.face_finder import face_width, fills_frame, find_faces
 from fusion.frontends.face_quality import detail, exposure_fault, grain, layout, middle
 from fusion.frontends.vision import aligned, grey, without_padding
 from fusion.registry import empty_buffer
@@ -22,7 +22,6 @@ LOOKED_AT = 100  # Training photographs.
 MISSED = 0.01  # If the finder misses a greater share of a corpus of crops, their frames are kept.
 FILLING = 0.5  # A face of at least this share of the photograph's width was cropped already.
 LOOSE = 0.75  # A face under this share of the training crops' faces' size is framed anew.
-CROP_ODDS = 1.0  # Two or three in a thousand patches of background reach this.
 SURE_LIKENESS = 0.4  # The cosine to the training crops' layout that no background reached.
 UNLIKE = 5  # Deviations under the training crops' mean likeness.
 #: Beyond these, different people's faces begin to match by the fault that they share.
@@ -59,29 +58,37 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
     def fit(self, samples: Sequence[Tensor]) -> Self:
         count = min(len(samples), LOOKED_AT)
         chosen = [i * len(samples) // count for i in range(count)]
-        faces, places = [], []
-        for image in (without_padding(samples[i]) for i in chosen):
-            for landmarks in find_faces(image)[:1]:
-                faces.append(_framed(image, landmarks, PLACES, HEIGHT, WIDTH))
-                places.append(torch.view_as_real(landmarks) / _extent(image, *image.shape[1:]))
+        faces, places, missed = [], [], []
+        for position, index in enumerate(chosen):
+            image = without_padding(samples[index])
+            if found := find_faces(image):
+                faces.append(_framed(image, found[0], PLACES, HEIGHT, WIDTH))
+                places.append(torch.view_as_real(found[0]) / _extent(image, *image.shape[1:]))
+            else:
+                missed.append(position)
         usual = torch.stack(places).median(0).values if places else None
-        cropped = usual is None or face_width(torch.view_as_complex(usual)) >= FILLING
         self.crop_size_ = None
-        if cropped and count - len(faces) > MISSED * count:
-            faces = [samples[i] for i in chosen]
+        if missed and (usual is None or face_width(torch.view_as_complex(usual)) >= FILLING):
             self.places_ = PLACES if usual is None else usual.tolist()
-            self._fit_crops(faces)
+            crops = [samples[index] for index in chosen]
+            self._fit_crops(crops, missed)
+            faces = crops if self.crop_size_ else faces
         if faces:
             self.least_detail_ = min(LEAST_DETAIL, BLURRED * median(map(detail, faces)))
             self.most_grain_ = max(MOST_GRAIN, NOISY * median(map(grain, faces)))
         return self
 
-    def _fit_crops(self, crops: list[Tensor]) -> None:
-        self.crop_size_ = list(mode(crop.shape[1:] for crop in crops))
+    def _fit_crops(self, crops: list[Tensor], missed: list[int]) -> None:
+        """Keep crops' frames if that saves enough of the missed ones, which may be no faces."""
         layouts = torch.stack([layout(crop) for crop in crops])
-        self.crop_layout = normalize(layouts.mean(0), dim=0)
-        deviation, mean = torch.std_mean(layouts @ self.crop_layout, correction=0)
-        self.least_likeness_ = float(mean - UNLIKE * deviation)
+        # Each crop is compared with the others alone, since in a small corpus it is like the mean.
+        likeness = cosine_similarity(layouts, layouts.sum(0) - layouts)
+        saved = [i for i in missed if likeness[i] >= SURE_LIKENESS or fills_frame(crops[i])]
+        if len(saved) > MISSED * len(crops):
+            self.crop_size_ = list(mode(crop.shape[1:] for crop in crops))
+            self.crop_layout = normalize(layouts.mean(0), dim=0)
+            deviation, mean = torch.std_mean(likeness, correction=0)
+            self.least_likeness_ = min(SURE_LIKENESS, float(mean - UNLIKE * deviation))
 
     @torch.no_grad()
     def forward(self, samples: Sequence[Tensor]) -> list[Tensor | Problem]:
@@ -108,7 +115,7 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
         if list(image.shape[1:]) != size:
             image = without_padding(image)
         likeness = float(layout(image) @ self.crop_layout)
-        if likeness >= max(SURE_LIKENESS, self.least_likeness_):
+        if likeness >= SURE_LIKENESS:
             return image
         faces = find_faces(image)
         if len(faces) > 1:
@@ -117,7 +124,7 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
         if faces and face_width(faces[0]) < LOOSE * usual_width:
             image = _framed(image, faces[0], self.places_, *size)
             likeness = float(layout(image) @ self.crop_layout)
-        elif not faces and crop_odds(image) < CROP_ODDS:
+        elif not faces and not fills_frame(image):
             return NO_FACE
         if likeness < self.least_likeness_:
             return Problem("the face is too unlike the training faces")

@@ -28,6 +28,7 @@ MIRRORED = [1, 0, 2, 4, 3]
 SETTLING_STEPS = 2
 #: Pixels added to the (left, right, top, bottom) of a crop, since crops differ in tightness.
 FRAMINGS = ((0, 0, 0, 0), (5, 5, 7, 3))
+CROP_ODDS = 1.0  # One or two in a thousand patches of background reach this.
 
 
 def find_faces(image: Tensor) -> list[Tensor]:
@@ -45,13 +46,13 @@ def face_width(landmarks: Tensor) -> float:
     return float(landmarks.std() / landmarks.new_tensor(LANDMARKS).std())
 
 
-def crop_odds(crop: Tensor) -> float:
-    """The log-odds that a face fills the image, even one that is half in shadow."""
+def fills_frame(crop: Tensor) -> bool:
+    """Whether a face fills the image, even one that is half in shadow."""
     even = evenly_lit(crop, OUTPUT_SIDE)
     framed = [resized(pad(even, f, mode="replicate"), OUTPUT_SIDE, OUTPUT_SIDE) for f in FRAMINGS]
     views = _standardised(torch.stack(framed))
     odds = mtcnn.run("onet", torch.cat([views, views.flip(3)]).expand(-1, 3, -1, -1))[-1]
-    return float(odds.view(2, -1).mean(0).max())
+    return bool(odds.view(2, -1).mean(0).max() >= CROP_ODDS)
 
 
 def _search(image: Tensor, least: float) -> list[Tensor]:

@@ -1,11 +1,16 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
+import yaml
 from sklearn.decomposition import NMF
 
 import fusion
+from fusion.cli.config import CONF
 from fusion.io.media.images import read_image
-from fusion.matchers.face.matcher import FaceMatcher, fisher_projection
+from fusion.matchers.face.matcher import FaceMatcher, damping, fisher_projection
+from fusion.matchers.face.views import gradient_histograms, misaligned
 from tests.support import tensor
 
 
@@ -51,3 +56,69 @@ def test_a_training_face_is_projected_as_the_fisher_step_saw_it(corpus, device):
     codes = (torch.cat(faces) @ matcher.nmf.pseudo_inverse()).double()
     seen = (codes - codes.mean(0)) @ fisher_projection(codes, subjects, matcher.shrinkage)[:, :9]
     assert torch.allclose(matcher.embed(faces[:1]).double(), seen[:1], atol=1e-3)
+
+
+def default_matcher(**changes):
+    settings = yaml.safe_load((CONF / "matchers/face.yaml").read_text())["face"] | changes
+    del settings["_target_"], settings["nmf"]
+    return FaceMatcher(fusion.NMF(40, 5), **settings)
+
+
+def impostor_scores(matcher, faces, enrolments=4):
+    """Of people with nine faces each."""
+    templates = [matcher.enrol(faces[i : i + enrolments]) for i in range(0, len(faces), 9)]
+    scores = matcher(faces, templates)[..., 0].detach().cpu().numpy()
+    return scores[np.arange(len(faces))[:, None] // 9 != np.arange(len(templates))]
+
+
+def test_damping_whitens_within_the_span_of_the_parts_and_keeps_the_rest(device):
+    random, subjects = np.random.default_rng(0), np.arange(400) % 4
+    x = random.normal(size=(400, 4)) * [9, 3, 1, 5] + 20 * random.normal(size=(4, 4))[subjects]
+    nmf = fusion.NMF(3)
+    nmf.basis = tensor([[1.0, 0, 0, 0], [1, 1, 0, 0], [0, 1, 1, 0]], device)
+    change = damping(tensor(x, device), subjects.tolist(), nmf, 1e-4) @ nmf.basis
+    y = x + x @ change.cpu().numpy()
+    within = y - np.array([y[subjects == subject].mean(0) for subject in range(4)])[subjects]
+    covariance = np.cov(within[:, :3].T)
+    assert covariance / covariance[0, 0] == pytest.approx(np.eye(3), abs=0.01)
+    assert y[:, 3] == pytest.approx(x[:, 3])
+
+
+def test_histograms_are_blind_to_contrast_and_to_a_mirror(corpus, device):
+    faces = torch.cat(pixels(corpus.rglob("p00*-0.png"), device)).view(-1, 56, 46)
+    histograms = gradient_histograms(faces)
+    assert torch.allclose(gradient_histograms(0.3 * faces.flip(2) + 0.1), histograms, atol=0.01)
+    assert not torch.allclose(gradient_histograms(faces.flip(1)), histograms, atol=0.5)
+
+
+def test_a_shift_that_strangers_share_does_not_make_them_match(corpus, device):
+    faces, rates = pixels(corpus.rglob("*.png"), device), []
+    for changes in ({"lift": 0}, {}):
+        matcher = default_matcher(**changes).fit(faces[:135], [i // 9 for i in range(135)])
+        threshold = np.quantile(impostor_scores(matcher, faces[135:]), 0.99)
+        shift = np.random.default_rng(0).normal(0, 0.2, len(matcher.mean_face))
+        matcher.mean_face += tensor(shift, device)
+        rates.append((impostor_scores(matcher, faces[135:]) >= threshold).mean())
+    assert rates[0] > 0.2 and rates[1] < 0.03
+
+
+def test_more_enrolment_images_do_not_raise_impostors_scores(corpus, device):
+    faces = pixels(corpus.rglob("*.png"), device)
+    matcher = default_matcher().fit(faces[:135], [i // 9 for i in range(135)])
+    one, nine = (impostor_scores(matcher, faces[135:], count) for count in (1, 9))
+    assert nine.mean() - one.mean() < 0.3 * one.std()
+
+
+def test_training_on_degraded_copies_makes_clipping_matter_less(corpus, device):
+    faces, moved = pixels(corpus.rglob("*.png"), device), []
+    for degrade in (False, True):
+        matcher = default_matcher(degrade=degrade).fit(faces[:90], [i // 9 for i in range(90)])
+        clipped = [face.clamp(max=0.5) for face in faces[90:]]
+        moved.append((matcher.embed(clipped) - matcher.embed(faces[90:])).norm().item())
+    assert moved[1] < 0.8 * moved[0]
+
+
+def test_a_broken_torchvision_is_one_line_with_the_remedy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torchvision.transforms.v2.functional", None)
+    with pytest.raises(fusion.InputError, match="pip install .* torchvision$"):
+        misaligned(torch.zeros(1, 8, 8))

@@ -17,8 +17,9 @@ from fusion.tensors import group_reduce, permutation, sorted_values
 
 MIN_COMPLETE = 20  # Of each class. With fewer, incomplete trials stand in for complete ones.
 MASKED_TRIALS, MASKED_PER_INPUT = 4000, 250  # Of each class, to calibrate incomplete trials.
-#: The false accepts that incomplete trials may add, as a share of those of complete trials.
-EXTRA_FAR = 0.5
+#: The false accepts that incomplete trials may add, as a share of those of complete trials: by
+#: lacking whole matchers, as users' trials do, and by lacking some of a matcher's scores.
+EXTRA_FARS = (0.5, 0.2)
 #: Who picks his pattern is played by this many impostors, or by enough for FALSE_ACCEPTS to pass.
 ATTACKERS, FALSE_ACCEPTS = 4000, 40
 EXHAUSTIVE_UNITS = 4  # Up to here every pattern is tried.
@@ -107,7 +108,7 @@ def calibrate_incomplete(network: FusionNetwork, dev: HeldOut, far: float) -> No
     # He withholds whole matchers, or single scores.
     attacks = dict.fromkeys([tuple(network.leaders), tuple(range(count))])
     beaten = [_margins_beaten(network, dev, impostors, units) for units in attacks]
-    margins = [far_threshold(found, EXTRA_FAR * far / len(attacks)) for found in beaten]
+    margins = [far_threshold(b, extra * far) for b, extra in zip(beaten, EXTRA_FARS, strict=False)]
     # Rounding differs between batches, and must not lift a tied score over the threshold.
     network.margins = network.line.new_tensor([margins[0], margins[-1]]).nan_to_num().relu() + 1e-9
 

@@ -74,7 +74,7 @@ def test_one_modality_in_plain_folders(kept, score, corpus, corpus_run, programs
     assert programs.train("data.root=own", "report=true").measure() < 0.3
     tested = programs.evaluate(f"model={corpus_run}", "data.root=own")
     assert (
-        tested.table()["claim"].n_unique() == 36 and tested.measure() < tested.measure(score) + 0.02
+        tested.table()["claim"].n_unique() == 14 and tested.measure() < tested.measure(score) + 0.02
     )
 
 

@@ -70,7 +70,10 @@ def test_a_sweep_fits_each_matcher_once(corpus, programs, monkeypatch):
     fit, calls = FaceMatcher.fit, []
     monkeypatch.setattr(FaceMatcher, "fit", lambda *data: calls.append(1) or fit(*data))
     grid = "matchers.face.shrinkage=0.2,0.4", "normalizer=zscore,histogram", "fusion=one_step"
-    sweep = programs.train(f"data.root={corpus}", "matchers=[face]", "cache=null", "-m", *grid)
+    grid += ("matcher_training=enrolment",)
+    sweep = programs.train(
+        f"data.root={corpus}", "matchers=[face_paper]", "cache=null", "-m", *grid
+    )
     assert (
         len(sweep.table("leaderboard")) == 4
         and len(calls) == 2

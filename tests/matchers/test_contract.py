@@ -8,6 +8,7 @@ from omegaconf import OmegaConf
 from fusion.cli.build import build_matchers
 from fusion.cli.config import CONF, plain
 from fusion.datasets.corpus import read_corpus
+from fusion.format1 import WholePhotographs
 from fusion.frontends import front_end_for
 from fusion.frontends.speech import Recording
 from fusion.matchers.base import extract
@@ -24,7 +25,8 @@ def matcher(request):
 def features(matcher, signals):
     spoken = matcher.modality == "voice"
     decoded = [Recording(s[None], 8000) if spoken else s[None] for s in signals]
-    return extract(front_end_for(matcher.modality), {"own": matcher}, decoded)["own"]
+    front_end = front_end_for(matcher.modality) if spoken else WholePhotographs()
+    return extract(front_end, {"own": matcher}, decoded)["own"]
 
 
 def test_a_score_does_not_depend_on_the_batch(matcher, corpus, device):

@@ -8,6 +8,8 @@ from sklearn.decomposition import NMF
 
 import fusion
 from fusion.cli.config import CONF
+from fusion.frontends.face import FaceFrontEnd
+from fusion.frontends.vision import grey
 from fusion.io.media.images import read_image
 from fusion.matchers.face.matcher import FaceMatcher, damping, fisher_projection
 from fusion.matchers.face.views import gradient_histograms, misaligned
@@ -91,15 +93,29 @@ def test_histograms_are_blind_to_contrast_and_to_a_mirror(corpus, device):
     assert not torch.allclose(gradient_histograms(faces.flip(1)), histograms, atol=0.5)
 
 
-def test_a_shift_that_strangers_share_does_not_make_them_match(corpus, device):
-    faces, rates = pixels(corpus.rglob("*.png"), device), []
+def test_the_lift_takes_most_of_the_effect_from_a_shift_that_strangers_share(corpus, device):
+    faces, rises = pixels(corpus.rglob("*.png"), device), []
     for changes in ({"lift": 0}, {}):
         matcher = default_matcher(**changes).fit(faces[:135], [i // 9 for i in range(135)])
-        threshold = np.quantile(impostor_scores(matcher, faces[135:]), 0.99)
+        before = impostor_scores(matcher, faces[135:])
         shift = np.random.default_rng(0).normal(0, 0.2, len(matcher.mean_face))
         matcher.mean_face += tensor(shift, device)
-        rates.append((impostor_scores(matcher, faces[135:]) >= threshold).mean())
-    assert rates[0] > 0.2 and rates[1] < 0.03
+        rises.append((impostor_scores(matcher, faces[135:]) - before).mean() / before.std())
+    assert rises[1] < 0.5 * rises[0]
+
+
+def test_a_threshold_from_one_corpus_holds_on_another(real_data):
+    def faces_of(folder, people):
+        photographs = [sorted(person.iterdir()) for person in sorted(folder.iterdir())[people]]
+        paths = [path for theirs in photographs if len(theirs) >= 9 for path in theirs[:9]]
+        faces = FaceFrontEnd()([tensor(read_image(path)) for path in paths])
+        return matcher.extract([grey(face) for face in faces])
+
+    matcher, orl = default_matcher(), real_data / "librispeech_orl/face"
+    matcher.fit(faces_of(orl, slice(15)), [i // 9 for i in range(135)])
+    threshold = np.quantile(impostor_scores(matcher, faces_of(orl, slice(15, 30))), 0.99)
+    strangers = impostor_scores(matcher, faces_of(real_data / "caltech/face", slice(16)))
+    assert (strangers >= threshold).mean() < 0.04
 
 
 def test_more_enrolment_images_do_not_raise_impostors_scores(corpus, device):

@@ -62,8 +62,8 @@ def test_a_training_face_is_projected_as_the_fisher_step_saw_it(corpus, device):
 
 def default_matcher(**changes):
     settings = yaml.safe_load((CONF / "matchers/face.yaml").read_text())["face"] | changes
-    del settings["_target_"], settings["nmf"]
-    return FaceMatcher(fusion.NMF(40, 5), **settings)
+    nmf, _ = settings.pop("nmf"), settings.pop("_target_")
+    return FaceMatcher(fusion.NMF(nmf["parts"], nmf["max_iter"]), **settings)
 
 
 def impostor_scores(matcher, faces, enrolments=4):
@@ -112,8 +112,8 @@ def test_a_threshold_from_one_corpus_holds_on_another(real_data):
         return matcher.extract([grey(face) for face in faces])
 
     matcher, orl = default_matcher(), real_data / "librispeech_orl/face"
-    matcher.fit(faces_of(orl, slice(15)), [i // 9 for i in range(135)])
-    threshold = np.quantile(impostor_scores(matcher, faces_of(orl, slice(15, 30))), 0.99)
+    matcher.fit(faces_of(orl, slice(20)), [i // 9 for i in range(180)])
+    threshold = np.quantile(impostor_scores(matcher, faces_of(orl, slice(20, 40))), 0.99)
     strangers = impostor_scores(matcher, faces_of(real_data / "caltech/face", slice(16)))
     assert (strangers >= threshold).mean() < 0.04
 

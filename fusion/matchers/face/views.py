@@ -31,7 +31,7 @@ def gradient_histograms(faces: Tensor) -> Tensor:
 
     The face's right half is folded onto its left, which cancels much of a turn or a side light.
     """
-    across, down = _gradients(faces)
+    across, down = _gradients(_smoothed(faces))
     turns = torch.arange(DIRECTIONS, device=faces.device)
     angles = 2 * math.pi / DIRECTIONS * turns[:, None, None]
     along = (-TUNING * across.hypot(down)).addcmul(across, angles.cos()).addcmul(down, angles.sin())
@@ -41,6 +41,13 @@ def gradient_histograms(faces: Tensor) -> Tensor:
     cells = (cells / contrast.clamp(min=1e-9)).clamp(min=1e-9).sqrt()
     mirrored = cells[:, (DIRECTIONS // 2 - turns) % DIRECTIONS].flip(3)
     return (cells + mirrored)[..., : (cells.shape[3] + 1) // 2].flatten(1)
+
+
+def _smoothed(faces: Tensor) -> Tensor:
+    """By a 3 × 3 binomial filter. Grain fills all histograms alike, so that grainy faces match."""
+    x = pad(faces[:, None], (1, 1, 1, 1), mode="replicate")[:, 0]
+    x = x[:, :, 2:] + 2 * x[:, :, 1:-1] + x[:, :, :-2]
+    return (x[:, 2:] + 2 * x[:, 1:-1] + x[:, :-2]) / 16
 
 
 def _gradients(faces: Tensor) -> tuple[Tensor, Tensor]:

@@ -79,8 +79,7 @@ class Sample:
         if self.modality == VOICE:
             return audio.check_audio(self.path, self.channel)
         if self.modality == FACE:
-            images.check_image(self.path)
-            return images.WORKING_SIDE**2
+            return images.check_image(self.path)
         return len(embeddings.read_embedding(self.path, self.key))
 
     def read(self, device: torch.device) -> Recording | Tensor:

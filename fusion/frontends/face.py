@@ -23,6 +23,7 @@ MISSED = 0.01  # If the finder misses a greater share of a corpus of crops, thei
 FILLING = 0.5  # A face of at least this share of the photograph's width was cropped already.
 LOOSE = 0.75  # A face under this share of the training crops' faces' size is framed anew.
 SURE_LIKENESS = 0.4  # The cosine to the training crops' layout that no background reached.
+TYPICAL = 20  # With fewer training faces, their variety is unknown.
 UNLIKE = 5  # Deviations under the training crops' mean likeness.
 #: Beyond these, different people's faces begin to match by the fault that they share.
 LEAST_DETAIL, MOST_GRAIN = 0.6, 0.45
@@ -39,7 +40,7 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
 
     Attributes:
         crop_size_: The usual height and width of such crops, or None if every face is aligned.
-        least_likeness_: The least cosine of a crop's layout to `crop_layout`, their mean one.
+        least_likeness_: The least cosine of a face's layout to the training faces' mean one.
         places_: Where such crops have their landmarks, in the form of `PLACES`.
         least_detail_, most_grain_: The limits of blur and noise.
     """
@@ -52,7 +53,7 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
 
     def __init__(self) -> None:
         super().__init__()
-        self.crop_layout = empty_buffer()
+        self.mean_layout = empty_buffer()
 
     @torch.no_grad()
     def fit(self, samples: Sequence[Tensor]) -> Self:
@@ -73,6 +74,8 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
             crops = [samples[index] for index in chosen]
             self._fit_crops(crops, missed)
             faces = crops if self.crop_size_ else faces
+        if len(faces) >= TYPICAL and not self.crop_size_:
+            self._fit_layout(faces)
         if faces:
             self.least_detail_ = min(LEAST_DETAIL, BLURRED * median(map(detail, faces)))
             self.most_grain_ = max(MOST_GRAIN, NOISY * median(map(grain, faces)))
@@ -80,15 +83,21 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
 
     def _fit_crops(self, crops: list[Tensor], missed: list[int]) -> None:
         """Keep crops' frames if that saves enough of the missed ones, which may be no faces."""
-        layouts = torch.stack([layout(crop) for crop in crops])
-        # Each crop is compared with the others alone, since in a small corpus it is like the mean.
-        likeness = cosine_similarity(layouts, layouts.sum(0) - layouts)
+        likeness = self._fit_layout(crops)
         saved = [i for i in missed if likeness[i] >= SURE_LIKENESS or fills_frame(crops[i])]
         if len(saved) > MISSED * len(crops):
             self.crop_size_ = list(mode(crop.shape[1:] for crop in crops))
-            self.crop_layout = normalize(layouts.mean(0), dim=0)
-            deviation, mean = torch.std_mean(likeness, correction=0)
-            self.least_likeness_ = min(SURE_LIKENESS, float(mean - UNLIKE * deviation))
+        else:
+            self.mean_layout = self.mean_layout[:0]
+
+    def _fit_layout(self, faces: list[Tensor]) -> Tensor:
+        """Returns each one's likeness to the others alone, since it is part of their mean."""
+        layouts = torch.stack([layout(face) for face in faces])
+        likeness = cosine_similarity(layouts, layouts.sum(0) - layouts)
+        deviation, mean = torch.std_mean(likeness, correction=0)
+        self.mean_layout = normalize(layouts.mean(0), dim=0)
+        self.least_likeness_ = min(SURE_LIKENESS, float(mean - UNLIKE * deviation))
+        return likeness
 
     @torch.no_grad()
     def forward(self, samples: Sequence[Tensor]) -> list[Tensor | Problem]:
@@ -101,6 +110,8 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
         face = self._crop(image, self.crop_size_) if self.crop_size_ else _aligned_face(image)
         if isinstance(face, Problem):
             return face
+        if len(self.mean_layout) and layout(face) @ self.mean_layout < self.least_likeness_:
+            return Problem("the face is too unlike the training faces")
         if fault := exposure_fault(face):
             return Problem(f"the face is {fault}")
         if detail(face) < self.least_detail_:
@@ -114,8 +125,7 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
         """The image framed as the training crops were, if it shows what they did."""
         if list(image.shape[1:]) != size:
             image = without_padding(image)
-        likeness = float(layout(image) @ self.crop_layout)
-        if likeness >= SURE_LIKENESS:
+        if layout(image) @ self.mean_layout >= SURE_LIKENESS:
             return image
         faces = find_faces(image)
         if len(faces) > 1:
@@ -123,11 +133,8 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
         usual_width = face_width(_points(image, self.places_, *image.shape[1:]))
         if faces and face_width(faces[0]) < LOOSE * usual_width:
             image = _framed(image, faces[0], self.places_, *size)
-            likeness = float(layout(image) @ self.crop_layout)
         elif not faces and not fills_frame(image):
             return NO_FACE
-        if likeness < self.least_likeness_:
-            return Problem("the face is too unlike the training faces")
         return image
 
 

@@ -6,6 +6,7 @@ from torch import nn
 
 import fusion
 from fusion.datasets.corpus import read_corpus
+from fusion.format1 import WholePhotographs, WholeRecordings
 from fusion.frontends import front_end_for
 from fusion.frontends.speech import Recording
 from fusion.io.cache import Cache
@@ -80,19 +81,22 @@ class Witness(fusion.Matcher):
         self.wants = wants
 
     def extract(self, samples):
-        return samples
+        self.got = samples
+        return [torch.zeros(1, 1)]
 
 
 def test_each_matcher_gets_the_rate_and_the_colour_that_it_wants(device):
     matchers = {"usual": Witness(fusion.Wants()), "rich": Witness(fusion.Wants(16_000, True))}
     red = tensor([[[1.0]], [[0.0]], [[0.0]]], device)
-    faces = extract(front_end_for("face"), matchers, [red])
-    assert faces["usual"][0].tolist() == [[0.299]] and torch.equal(faces["rich"][0], red)
+    extract(WholePhotographs(), matchers, [red])
+    assert matchers["usual"].got[0].tolist() == [[0.299]] and torch.equal(
+        matchers["rich"].got[0], red
+    )
 
     signal = voiced(150, rate=48_000) + 0.3 * voiced(6000, rate=48_000)
-    voices = extract(
-        front_end_for("voice"), matchers, [Recording(tensor(signal, device)[None], 48_000)]
-    )
-    usual, rich = (torch.fft.rfft(voices[name].waveforms[0]).abs() for name in matchers)
+    extract(WholeRecordings(), matchers, [Recording(tensor(signal, device)[None], 48_000)])
+    usual, rich = (torch.fft.rfft(matchers[name].got.waveforms[0]).abs() for name in matchers)
     assert len(usual) == 4001 and rich[6000] / rich[150] == pytest.approx(0.3, rel=0.1)
-    assert [s.pitch.median().item() for s in voices.values()] == pytest.approx([150] * 2, rel=0.01)
+    assert [m.got.pitch.median().item() for m in matchers.values()] == pytest.approx(
+        [150] * 2, rel=0.01
+    )

@@ -18,10 +18,11 @@ FAULTS = (ValueError, SyntaxError)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def check_image(path: Path) -> None:
-    """Refuse what can be seen to be wrong without decoding."""
+def check_image(path: Path) -> int:
+    """Refuse what can be seen to be wrong without decoding, and estimate its number of values."""
     with blaming(path, *FAULTS), _open(path) as image:
         image.verify()
+        return len(image.getbands()) * min(image.width * image.height, 4 * WORKING_SIDE**2)
 
 
 def read_image(path: Path) -> np.ndarray:

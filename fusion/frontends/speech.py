@@ -1,137 +1,109 @@
-"""The front end of the voice matchers, and the batch of recordings that it gives them."""
+"""The front end of the voice matchers: it finds the speech in a recording, or says why not."""
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
-from itertools import accumulate
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch import Tensor
+from torch.nn.functional import interpolate
 
-from fusion.errors import InputError
-from fusion.frontends.base import FrontEnd, Wants
-from fusion.frontends.pitch import HOP, SAMPLE_RATE, WINDOW, pitch_path
-from fusion.tensors import as_tensor, group_reduce, owners_of
+from fusion.frontends.activity import Analysis, analyse
+from fusion.frontends.base import FrontEnd, Problem, Wants
+from fusion.frontends.cleaning import without_lines, without_offset, without_padding
+from fusion.frontends.levels import FRAME_RATE, moving_sum
+from fusion.frontends.pitch import SAMPLE_RATE
+from fusion.frontends.recordings import (
+    Activity,
+    Recording,
+    Speech,
+    as_speech,
+    cropped,
+    resample,
+    track_pitch,
+)
+from fusion.frontends.speech_quality import NO_SPEECH, problem_with_speech
 
-FRAME_RATE = 100
-GAP_FRAMES = 4
-MIN_VOICED_FRAMES, MIN_VOICED_SHARE = 10, 0.01
-ONSET = 0.1  # A cropped probe begins where the signal first reaches this share of its peak.
+__all__ = [
+    "FRAME_RATE", "Recording", "Speech", "SpeechFrontEnd", "as_speech", "cropped", "track_pitch",
+]  # fmt: skip
 
 
-class Recording(NamedTuple):
-    """`waveform` is (channels, samples), `words` (words, 2) in seconds, and `seconds` crops it."""
+class Channel(NamedTuple):
+    """A channel that has speech: its cleaned samples, which begin at sample `start` of the file."""
 
     waveform: Tensor
-    rate: int
-    words: Tensor | None = None
-    seconds: float | None = None
+    start: int
+    analysis: Analysis
 
 
 class SpeechFrontEnd(FrontEnd, name="speech_front_end"):
-    def forward(self, samples: Sequence[Recording]) -> list[Any]:
-        return [cropped(s._replace(waveform=s.waveform.mean(0, keepdim=True))) for s in samples]
+    """It learns nothing, so what it refuses does not depend on what a model was trained on."""
 
-    def batch(self, samples: Sequence[Recording], wants: Wants) -> "Speech":
+    def forward(self, samples: Sequence[Recording]) -> list[Any]:
+        found = best_channels(samples)
+        # An excerpt is judged on its own, as a recording of that length would be.
+        excerpts = {
+            i: _excerpt(sample, channel, sample.seconds)
+            for i, (sample, channel) in enumerate(zip(samples, found, strict=True))
+            if sample.seconds is not None and isinstance(channel, Channel)
+        }
+        again = dict(zip(excerpts, best_channels(list(excerpts.values())), strict=True))
+        results = []
+        for i, sample in enumerate(samples):
+            sample, channel = excerpts.get(i, sample), again.get(i, found[i])
+            results.append(channel if isinstance(channel, Problem) else _speech(sample, channel))
+        return results
+
+    def batch(self, samples: Sequence[Recording], wants: Wants) -> Speech:
         return as_speech(samples, wants)
 
 
-def as_speech(samples: Sequence[Recording], wants: Wants) -> "Speech":
-    waveforms = [resample(s.waveform[0], s.rate, wants.sample_rate) for s in samples]
-    return Speech(waveforms, [sample.words for sample in samples], wants.sample_rate)
+def best_channels(samples: Sequence[Recording]) -> list[Channel | Problem]:
+    """Each recording's channel with the most speech. A mix could cancel, or add a bad channel."""
+    sources, cleaned, narrow = [], [], []
+    for i, sample in enumerate(samples):
+        for channel in sample.waveform:
+            raw, start = without_padding(channel.float())
+            if len(raw) >= sample.rate // FRAME_RATE:
+                waveform = without_lines(without_offset(raw, sample.rate), sample.rate)
+                sources.append((i, raw, start))
+                cleaned.append(waveform)
+                narrow.append(resample(waveform, sample.rate, SAMPLE_RATE))
+    best: list[Channel | Problem] = [NO_SPEECH] * len(samples)
+    analyses = analyse(narrow) if narrow else []
+    for (i, raw, start), waveform, analysis in zip(sources, cleaned, analyses, strict=True):
+        found = problem_with_speech(analysis, raw) or Channel(waveform, start, analysis)
+        best[i] = max(best[i], found, key=_merit)
+    return best
 
 
-def cropped(sample: Recording) -> Recording:
-    """Of one channel, the `seconds` from the first sound."""
-    waveform, rate, words, seconds = sample
-    waveform = waveform[0] if waveform.numel() else waveform.new_zeros(rate // FRAME_RATE)
-    if seconds is not None:
-        start = int((waveform.abs() >= ONSET * waveform.abs().max()).byte().argmax())
-        waveform = waveform[start : start + max(1, round(seconds * rate))]
-        words = None if words is None else words - start / rate
-    return Recording(waveform[None], rate, words)
+def _merit(found: Channel | Problem) -> float:
+    """Any speech beats a problem, and a problem with speech says more than its absence."""
+    if isinstance(found, Problem):
+        return -2 if found == NO_SPEECH else -1
+    return int(found.analysis.pitch.count_nonzero())
 
 
-@lru_cache(maxsize=8)
-def _resampler(rate: int, wanted: int, device: torch.device, dtype: torch.dtype) -> nn.Module:
-    from torchaudio.transforms import Resample
-
-    return Resample(rate, wanted, lowpass_filter_width=16).to(device, dtype)
+def _shifted(words: Tensor | None, samples: int, rate: int) -> Tensor | None:
+    return None if words is None else words - samples / rate
 
 
-def resample(waveform: Tensor, rate: int, wanted: int) -> Tensor:
-    # The resampler's filter grows with the rates over their common divisor.
-    waveform, rate = waveform.float(), 25 * round(rate / 25)
-    if rate == wanted:
-        return waveform
-    # CUDA would convolve float32 in TF32, which keeps three digits.
-    dtype = torch.float64 if waveform.is_cuda else torch.float32
-    with torch.device("cpu"):  # The resampler computes its lengths in tensors.
-        return _resampler(rate, wanted, waveform.device, dtype)(waveform.to(dtype)).float()
+def _excerpt(sample: Recording, channel: Channel, seconds: float) -> Recording:
+    first = int((channel.analysis.spoken & channel.analysis.sounding).byte().argmax())
+    start = first * sample.rate // FRAME_RATE
+    waveform = channel.waveform[start : start + round(seconds * sample.rate)]
+    words = _shifted(sample.words, channel.start + start, sample.rate)
+    return Recording(waveform[None], sample.rate, words)
 
 
-class Speech:
-    """Recordings laid end to end with silence between them, so that one operation serves them all.
-
-    Frame i of a recording is centred on i × 10 ms. `words` holds each recording's word times, or
-    None where they are unknown.
-    """
-
-    def __init__(
-        self,
-        waveforms: Sequence[Tensor],
-        words: Sequence[Tensor | None] | None = None,
-        rate: int = SAMPLE_RATE,
-    ) -> None:
-        if rate % FRAME_RATE:
-            raise InputError(f"a matcher's sample rate must be a multiple of 100 Hz, not {rate}")
-        self.waveforms, self.rate, self.hop = waveforms, rate, rate // FRAME_RATE
-        self.count, self.words = len(waveforms), words or [None] * len(waveforms)
-        self.lengths = [len(waveform) // self.hop + 1 for waveform in waveforms]
-        slots = [length + GAP_FRAMES for length in self.lengths]
-        self.starts = [0, *accumulate(slots)][:-1]
-        self.samples = torch.cat([
-            pad(waveform - waveform.mean(), (0, slot * self.hop - len(waveform)))
-            for waveform, slot in zip(waveforms, slots, strict=True)
-        ])  # fmt: skip
-        device = self.samples.device
-        self.owner = owners_of(slots, device)
-        ends = torch.tensor([self.starts, self.lengths], device=device).sum(0)
-        self.inside = torch.arange(len(self.owner), device=device) < ends[self.owner]
-
-    def frames(self, width: int) -> Tensor:
-        """A view (frames, width) of the samples around each frame's centre."""
-        return _frames(self.samples, width, self.hop)
-
-    def per_recording(self, values: Tensor, how: str) -> Tensor:
-        """For each frame, the reduction of `values` over the frame's recording."""
-        return group_reduce(values, self.owner, self.count, how)[self.owner]
-
-    @cached_property
-    def pitch(self) -> Tensor:
-        """F0 in Hz for each frame, 0 where unvoiced."""
-        samples = resample(self.samples, self.rate, SAMPLE_RATE)
-        peak = self.per_recording(samples.view(-1, HOP).abs().amax(1), "amax")
-        return pitch_path(_frames(samples, WINDOW, HOP), peak, self.inside)
-
-    @cached_property
-    def spoken(self) -> Tensor:
-        """Whether each frame belongs to a recording that is voiced enough to be speech."""
-        voiced = self.per_recording((self.pitch > 0).long(), "sum")
-        least = MIN_VOICED_SHARE * self.per_recording(self.inside.long(), "sum")
-        return self.inside & (voiced >= least.clamp(min=MIN_VOICED_FRAMES))
-
-
-def _frames(samples: Tensor, width: int, hop: int) -> Tensor:
-    return pad(samples, (width // 2, width // 2)).unfold(0, width, hop)[: len(samples) // hop]
-
-
-def track_pitch(waveform: Any, sample_rate: int) -> Tensor:
-    """F0 in Hz of waveforms (..., samples): frame i is at i × 10 ms, and 0 means unvoiced."""
-    waveform = as_tensor(waveform).detach()
-    if not waveform.numel() or not waveform.isfinite().all():
-        raise InputError("the waveform must have samples, all of them finite")
-    rows = resample(waveform.reshape(-1, waveform.shape[-1]), sample_rate, SAMPLE_RATE)
-    pitch = Speech(rows.unbind()).pitch.view(len(rows), -1)[:, :-GAP_FRAMES]
-    return pitch.reshape(*waveform.shape[:-1], -1)
+def _speech(sample: Recording, channel: Channel) -> Recording:
+    """From the first speech to the last, with everything else between them faded out."""
+    frames = channel.analysis.spoken.nonzero()[:, 0]
+    kept = slice(int(frames[0]), int(frames[-1]) + 1)
+    spoken, pitch = channel.analysis.spoken[kept], channel.analysis.pitch[kept]
+    start, end = (frame * sample.rate // FRAME_RATE for frame in (kept.start, kept.stop))
+    waveform = channel.waveform[start:end]
+    if not spoken.all():
+        gain = moving_sum(spoken, 1).clamp(max=1).float()
+        waveform = waveform * interpolate(gain[None, None], len(waveform), mode="linear")[0, 0]
+    words = _shifted(sample.words, channel.start + start, sample.rate)
+    return Recording(waveform[None], sample.rate, words, activity=Activity(spoken, pitch))

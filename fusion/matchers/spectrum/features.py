@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fusion.frontends.pitch import SAMPLE_RATE
-from fusion.frontends.speech import Speech
+from fusion.frontends.recordings import Speech, import_torchaudio
 from fusion.matchers.base import split_by_owner
 from fusion.tensors import block_rows, group_reduce
 
@@ -15,7 +15,7 @@ FFT_SIZE = 256
 
 def mel_energies(speech: Speech, bands: int) -> Tensor:
     """Power (frames, bands) in 30 ms Hamming windows."""
-    from torchaudio.functional import melscale_fbanks
+    melscale_fbanks = import_torchaudio().functional.melscale_fbanks
 
     frames = speech.frames(WINDOW)
     with torch.device(frames.device):
@@ -40,10 +40,10 @@ def deltas(values: Tensor) -> Tensor:
 
 
 def spectral_features(speech: Speech, bands: int, range_db: float) -> list[Tensor]:
-    """Each recording's features (frames, 3 × bands), within `range_db` of its loudest frame."""
+    """Each recording's features (frames, 3 × bands), within `range_db` of its speech's peak."""
     energies = mel_energies(speech, bands)
     total = energies.sum(1)
-    loudest = speech.per_recording(total, "amax").clamp(min=1e-30)
+    loudest = speech.peak(total).clamp(min=1e-30)
     kept = (speech.spoken & (total > loudest * 10 ** (-range_db / 10))).nonzero()[:, 0]
     # Energies are relative to the recording's level, so that its gain changes nothing.
     level = group_reduce(total[kept].log(), speech.owner[kept], speech.count, "mean").exp()

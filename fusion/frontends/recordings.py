@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 
 from fusion.errors import InputError
 from fusion.frontends.base import Wants
-from fusion.frontends.levels import FRAME_RATE, PEAK_OVER_LEVEL, speech_level
+from fusion.frontends.levels import FRAME_RATE, PEAK_OVER_LEVEL, noise_floor, speech_level
 from fusion.frontends.pitch import HOP, SAMPLE_RATE, WINDOW, pitch_path
 from fusion.tensors import as_tensor, group_reduce, owners_of
 
@@ -143,6 +143,13 @@ class Speech:
         pairs = zip(self.split(power), self.split(self.pitch > 0), strict=True)
         levels = torch.stack([speech_level(part, voiced) for part, voiced in pairs])
         return PEAK_OVER_LEVEL * levels[self.owner]
+
+    def floor(self, power: Tensor) -> Tensor:
+        """For each frame, the power of its recording's pauses, or 0 if they were not found."""
+        if not self.activity:
+            return torch.zeros_like(power)
+        pairs = zip(self.split(power), self.split(self.spoken), strict=True)
+        return torch.stack([noise_floor(part, spoken) for part, spoken in pairs])[self.owner]
 
     @cached_property
     def pitch(self) -> Tensor:

@@ -11,6 +11,8 @@ from fusion.tensors import block_rows, group_reduce
 
 WINDOW = 240
 FFT_SIZE = 256
+ABOVE_NOISE = 3.0  # A frame within 5 dB of the noise floor describes the noise, not the speaker.
+SURELY_SPEECH = 0.05  # Of the peak. A recording without pauses has speech for its floor.
 
 
 def mel_energies(speech: Speech, bands: int) -> Tensor:
@@ -39,19 +41,26 @@ def deltas(values: Tensor) -> Tensor:
     return (padded[3:-1] - padded[1:-3]).add_(padded[4:] - padded[:-4], alpha=2).div_(10)
 
 
+def with_deltas(static: Tensor, inside: Tensor | int = 1) -> Tensor:
+    """Values, deltas and accelerations. Frames that are not `inside` are zero at every stage."""
+    static = static * inside
+    velocity = deltas(static).mul_(inside)
+    return torch.cat([static, velocity, deltas(velocity)], 1)
+
+
 def spectral_features(speech: Speech, bands: int, range_db: float) -> list[Tensor]:
     """Each recording's features (frames, 3 × bands), within `range_db` of its speech's peak."""
     energies = mel_energies(speech, bands)
     total = energies.sum(1)
     loudest = speech.peak(total).clamp(min=1e-30)
-    kept = (speech.spoken & (total > loudest * 10 ** (-range_db / 10))).nonzero()[:, 0]
+    above_noise = (ABOVE_NOISE * speech.floor(total)).minimum(SURELY_SPEECH * loudest)
+    least = above_noise.maximum(loudest * 10 ** (-range_db / 10))
+    kept = (speech.spoken & (total > least)).nonzero()[:, 0]
     # Energies are relative to the recording's level, so that its gain changes nothing.
     level = group_reduce(total[kept].log(), speech.owner[kept], speech.count, "mean").exp()
     static = frequency_filter((energies / level[speech.owner, None] + 1e-8).log_())
-    # Gaps between recordings are zero at every stage, as the ends of a lone recording would be.
-    inside = speech.inside[:, None]
-    velocity = deltas(static.mul_(inside)).mul_(inside)
-    features = torch.cat([static, velocity, deltas(velocity)], 1).index_select(0, kept)
+    # Gaps between recordings are zero, as the ends of a lone recording would be.
+    features = with_deltas(static, speech.inside[:, None]).index_select(0, kept)
     owner = speech.owner[kept]
     features -= group_reduce(features, owner, speech.count, "mean").index_select(0, owner)
     return split_by_owner(features, owner, speech.count)

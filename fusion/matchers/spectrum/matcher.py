@@ -8,15 +8,22 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from fusion.errors import require_count, require_positive
+from fusion.frontends.base import Problem
 from fusion.frontends.speech import Speech
 from fusion.matchers.base import Matcher, by_subject, spread_sample
 from fusion.matchers.cohort import CohortMatcher
+from fusion.matchers.spectrum.degradation import degraded
 from fusion.matchers.spectrum.features import spectral_features
 from fusion.matchers.spectrum.gmm import GMM
 from fusion.registry import empty_buffer
-from fusion.tensors import group_reduce, owners_of, permutation
+from fusion.tensors import group_reduce, owners_of, permutation, spread
 
 MAX_NUISANCE_SUBJECTS, MAX_NUISANCE_SAMPLES = 64, 256
+DEGRADED_COPIES = 240
+NEAREST_COPIES = 30  # Most of those that have one kind of fault.
+CHECKED_FRAMES = 128  # Enough for a mean log-likelihood to within about 0.02 nats a value.
+#: Nats a value below the training frames. Other rooms, microphones and languages lose less.
+MAX_LIKELIHOOD_LOSS = 0.25
 
 
 class SpectralMatcher(Matcher):
@@ -24,6 +31,8 @@ class SpectralMatcher(Matcher):
 
     modality = "voice"
     feature_settings, feature_weights = ("bands", "range_db"), ()
+    #: The mean log-likelihood of the training frames. Models of format 1 lack it.
+    typical_likelihood_: float | None = None
 
     def __init__(
         self,
@@ -44,8 +53,27 @@ class SpectralMatcher(Matcher):
 
     def fit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
         share = -(-self.max_frames // len(features))
-        self.ubm.fit(torch.cat([f[permutation(len(f), 0, f.device)[:share]] for f in features]))
+        recordings = map(self.normalised, features)
+        frames = torch.cat([f[permutation(len(f), 0, f.device)[:share]] for f in recordings])
+        self.ubm.fit(frames)
+        self.typical_likelihood_ = self._likelihood(frames, 100 * CHECKED_FRAMES)
         return self
+
+    def normalised(self, features: Tensor) -> Tensor:
+        """One recording's features as the background model takes them."""
+        return features
+
+    def problem(self, features: Tensor) -> Problem | None:
+        if self.typical_likelihood_ is None:
+            return None
+        likelihood = self._likelihood(self.normalised(features), CHECKED_FRAMES)
+        if self.typical_likelihood_ - likelihood > MAX_LIKELIHOOD_LOSS * features.shape[1]:
+            return Problem("it sounds too unlike the speech that the model was trained on")
+        return None
+
+    @torch.no_grad()
+    def _likelihood(self, frames: Tensor, count: int) -> float:
+        return float(self.ubm(frames[:: max(1, len(frames) // count)]).mean())
 
     def offsets(self, statistics: Tensor) -> Tensor:
         """How far MAP adaptation moves each mean, from `GMM.statistics`."""
@@ -70,7 +98,13 @@ class SupervectorMatcher(SpectralMatcher, CohortMatcher, name="supervector"):
     """The cosine between the MAP offsets of probe and claim, scaled as in the KL divergence.
 
     With `compensate`, directions in which one training speaker's recordings differ are damped.
+    With `robust`, each recording's features get unit variance, and the `cohort` is degraded copies
+    of the training recordings. A score is standardised by those nearest to the probe and to the
+    claim (adaptive S-norm), so a noise, room or channel that the two share earns nothing.
     """
+
+    #: Whether it was fitted with `robust`. Models of format 1 were not.
+    robust_: bool | None = None
 
     def __init__(
         self,
@@ -81,18 +115,35 @@ class SupervectorMatcher(SpectralMatcher, CohortMatcher, name="supervector"):
         max_frames: int = 500_000,
         compensate: bool = True,
         cohort: bool = True,
+        robust: bool = True,
     ) -> None:
         super().__init__(ubm, relevance, bands, range_db, max_frames)
         self.compensate, self.cohort, self.nuisance = compensate, cohort, empty_buffer()
+        self.robust = robust
 
     def fit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
+        self.robust_ = self.robust
         super().fit(features, subjects)
+        self._fit_nuisance(features, subjects)
+        if self.robust and self.cohort:
+            self._fit_degraded_cohort(features)
+        return self
+
+    def fit_cohort(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
+        return self if self.robust_ else super().fit_cohort(features, subjects)
+
+    def _fit_degraded_cohort(self, features: Sequence[Tensor]) -> None:
+        sources = (features[i * len(features) // DEGRADED_COPIES] for i in range(DEGRADED_COPIES))
+        copies = [self.summarise([degraded(source, i)]) for i, source in enumerate(sources)]
+        self.cohort_probes = torch.cat(copies).detach()
+
+    def _fit_nuisance(self, features: Sequence[Tensor], subjects: Sequence[int]) -> None:
         self.nuisance = self.ubm.means.new_zeros(0, self.ubm.means.numel())
         people = [person for person in by_subject(subjects) if len(person) > 1 and self.compensate]
         people, residuals = spread_sample(people, MAX_NUISANCE_SUBJECTS), []
         for person in people:
             chosen = spread_sample(person, MAX_NUISANCE_SAMPLES // len(people))
-            vectors = self._supervectors(self.ubm.statistics([features[i] for i in chosen]))
+            vectors = self._supervectors(self._statistics([features[i] for i in chosen]))
             residuals.append(vectors - vectors.mean(0))
         if residuals:
             within = torch.cat(residuals).double()
@@ -103,7 +154,13 @@ class SupervectorMatcher(SpectralMatcher, CohortMatcher, name="supervector"):
             strong = power > noise
             scale = ((1 - noise / power[strong]) / power[strong]).sqrt()
             self.nuisance = ((mixes[:, strong] * scale).T @ within).to(self.ubm.means).detach()
-        return self
+
+    def normalised(self, features: Tensor) -> Tensor:
+        # Noise narrows the range of every feature.
+        return features / spread(features) if self.robust_ else features
+
+    def _statistics(self, features: Sequence[Tensor]) -> Tensor:
+        return self.ubm.statistics(list(map(self.normalised, features)))
 
     def _supervectors(self, statistics: Tensor) -> Tensor:
         scale = (self.ubm.weights[:, None] / self.ubm.variances).sqrt()
@@ -111,10 +168,24 @@ class SupervectorMatcher(SpectralMatcher, CohortMatcher, name="supervector"):
         return vectors - vectors @ self.nuisance.T @ self.nuisance
 
     def summarise(self, features: Sequence[Tensor]) -> Tensor:
-        return normalize(self._supervectors(self.ubm.statistics(features)))
+        return normalize(self._supervectors(self._statistics(features)))
 
     def enrol(self, features: Sequence[Tensor]) -> Tensor:
-        return normalize(self._supervectors(self.ubm.statistics(features).sum(0, keepdim=True)))[0]
+        return normalize(self._supervectors(self._statistics(features).sum(0, keepdim=True)))[0]
 
     def compare(self, probes: Tensor, templates: Tensor) -> Tensor:
         return (probes @ templates.T)[..., None]
+
+    def forward(self, probes: Sequence[Tensor], templates: Sequence[Tensor]) -> Tensor:
+        if not (self.robust_ and self.cohort):
+            return super().forward(probes, templates)
+        rows, claimed = self.summarise(probes), torch.stack(list(templates))
+        scores = rows @ claimed.T
+        by_probe, by_claim = self._standardised(scores, rows), self._standardised(scores.T, claimed)
+        return ((by_probe + by_claim.T) / 2)[..., None]
+
+    def _standardised(self, scores: Tensor, vectors: Tensor) -> Tensor:
+        """Each row of scores, by its vector's scores against the nearest of the cohort."""
+        nearest = (vectors @ self.cohort_probes.T).topk(NEAREST_COPIES).values
+        variance, mean = torch.var_mean(nearest, 1, keepdim=True)
+        return (scores - mean) / (variance + 1e-8).sqrt()

@@ -20,6 +20,10 @@ SOUNDING = 10**-1.5  # Within 15 dB of the level: vowels and loud consonants.
 #: and half the share of the surest stretch, which parts clear speech from the music beside it.
 SPEECH_SHARE, SPEECH_FRAMES = 0.25, 100
 PAUSE_FRAMES = 25  # Consonants and pauses up to this far from speech belong to it.
+HELD_FRAMES = 5
+NOTE_CHANGE = 0.002  # A thirtieth of a semitone in 50 ms. A voice's jitter alone is more.
+MONOTONE = 0.04  # Two thirds of a semitone.
+MELODY_SHARE = 0.25  # Of the voiced frames within a second. Speech has next to none.
 CREST = 6.0  # The highest sample of read speech over the root of its level.
 
 
@@ -43,7 +47,28 @@ def analyse(waveforms: Sequence[Tensor]) -> list[Analysis]:
     batch = Speech([analysis.waveform for analysis in found])
     spoken = batch.joined([analysis.spoken for analysis in found])
     pitch = pitch_path(batch.frames(WINDOW), batch.samples.new_tensor(CREST), spoken)
-    return [a._replace(pitch=f0) for a, f0 in zip(found, batch.split(pitch), strict=True)]
+    return list(map(_without_melodies, found, batch.split(pitch)))
+
+
+def held(pitch: Tensor, tolerance: float) -> Tensor:
+    """Whether the F0 just before and after each frame is within this share of its own."""
+    padded = pad(pitch, (HELD_FRAMES, HELD_FRAMES))
+    before, after = padded[: len(pitch)], padded[2 * HELD_FRAMES :]
+    return torch.maximum((before - pitch).abs(), (after - pitch).abs()) < tolerance * pitch
+
+
+def notes(pitch: Tensor) -> Tensor:
+    """The frames of an instrument's notes. A monotone voice's one pitch is not among them."""
+    exact = held(pitch, NOTE_CHANGE)
+    usual = levels.quantile_where(pitch, exact, 0.5)
+    return exact & ((pitch - usual).abs() > MONOTONE * usual)
+
+
+def _without_melodies(found: Analysis, pitch: Tensor) -> Analysis:
+    """The detector is slow to notice that speech has given way to a tune."""
+    played, voiced = (moving_sum(mask, SPEECH_FRAMES) for mask in (notes(pitch), pitch > 0))
+    spoken = found.spoken & (played <= MELODY_SHARE * voiced)
+    return found._replace(spoken=spoken, pitch=pitch * spoken)
 
 
 def _roughly_levelled(waveform: Tensor, power: Tensor, tones: Tensor) -> Tensor:

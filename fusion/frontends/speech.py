@@ -71,8 +71,8 @@ def best_channels(samples: Sequence[Recording]) -> list[Channel | Problem]:
     best: list[Channel | Problem] = [NO_SPEECH] * len(samples)
     analyses = analyse(narrow) if narrow else []
     for (i, raw, start), waveform, analysis in zip(sources, cleaned, analyses, strict=True):
-        found = problem_with_speech(analysis, raw) or Channel(waveform, start, analysis)
-        best[i] = max(best[i], found, key=_merit)
+        problem = problem_with_speech(analysis, raw, samples[i].rate)
+        best[i] = max(best[i], problem or Channel(waveform, start, analysis), key=_merit)
     return best
 
 

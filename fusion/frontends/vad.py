@@ -22,8 +22,8 @@ from fusion.tensors import block_rows
 CHUNK, CONTEXT, FFT_SIZE, SPECTRA = 256, 32, 128, 4
 BINS = FFT_SIZE // 2 + 1
 STRIDES, WIDTH = (1, 2, 2, 1), 128
-#: The memory starts afresh every 4 s, so that no sound sways what comes long after it.
-RUN_CHUNKS = 128
+#: The memory starts afresh every 2 s, so that no sound sways what comes long after it.
+RUN_CHUNKS = 64
 GAIN = 0.15  # Brings speech of unit level to that of the usual recording, about -22 dBFS.
 
 

@@ -15,15 +15,16 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fusion.frontends.levels import FLOOR_QUANTILE
+from fusion.frontends.pitch import SAMPLE_RATE
 from fusion.matchers.spectrum.features import frequency_filter, with_deltas
 
-MAX_FRAMES = 1200
 #: The features have lost their mean, so a typical one is put back: 17 dB from the lowest band to
 #: the highest, give or take. Like all levels here that are not in dB, it is a natural logarithm.
 TILT, TILT_VARIETY = 4.0, 0.5
-NOISE_DB, MUSIC_DB = (8, 22), (3, 15)  # Signal-to-noise ratios.
+NOISE_DB, MELODY_DB = (8, 22), (3, 15)  # Signal-to-noise ratios.
 DECAY_FRAMES, TAIL_FRAMES = (2, 8), 40  # Reverberation times of about 0.3 to 1.1 s.
-NOTE_FRAMES = (15, 50)
+NOTE_FRAMES, LOWEST_NOTE_HZ, HARMONICS = (15, 50), (100, 400), (2, 10)
+LEAKAGE = 1e-4  # Of a tone into every band, through the Hamming window's side lobes.
 
 Fault = Callable[[Tensor, Generator], Tensor]
 
@@ -31,7 +32,7 @@ Fault = Callable[[Tensor, Generator], Tensor]
 def degraded(features: Tensor, number: int) -> Tensor:
     """Features (frames, 3 × bands) with a fault whose kind and strength `number` chooses."""
     random, bands = np.random.default_rng(number), features.shape[1] // 3
-    static = features[:MAX_FRAMES, :bands]
+    static = features[:, :bands]
     filtering = frequency_filter(torch.eye(bands, dtype=static.dtype, device=static.device))
     mean = _curve(static, random, -TILT, TILT_VARIETY)
     energies = (static @ torch.linalg.pinv(filtering) + mean).exp()
@@ -56,12 +57,21 @@ def _babble(energies: Tensor, random: Generator) -> Tensor:
     return _mixed(energies, voices, random.uniform(*NOISE_DB))
 
 
-def _music(energies: Tensor, random: Generator) -> Tensor:
-    """Notes, each with a jagged spectrum of its own."""
+def _melody(energies: Tensor, random: Generator) -> Tensor:
+    """Notes within an octave, of one timbre, that each swell and fade."""
     (frames, bands), length = energies.shape, int(random.integers(*NOTE_FRAMES))
-    notes = random.uniform(0.7, 2) * _normal(energies, random, frames // length + 1, bands)
-    notes = (notes + _curve(energies, random, -random.uniform(4, 12), 0)).softmax(1)
-    return _mixed(energies, notes.repeat_interleave(length, 0)[:frames], random.uniform(*MUSIC_DB))
+    pitches = random.uniform(*LOWEST_NOTE_HZ) * 2 ** random.random(frames // length + 1)
+    harmonics = np.arange(1, random.integers(*HARMONICS))
+    centres = _mel(pitches[:, None] * harmonics) / _mel(SAMPLE_RATE / 2) * (bands + 1) - 1
+    filtered = (1 - np.abs(centres[..., None] - np.arange(bands))).clip(LEAKAGE)
+    notes = harmonics ** -random.uniform(1, 4) @ filtered
+    envelope = np.hanning(length + 2)[1:-1, None] ** random.uniform(0, 2)
+    melody = torch.from_numpy((notes[:, None] * envelope).reshape(-1, bands)[:frames])
+    return _mixed(energies, melody.to(energies), random.uniform(*MELODY_DB))
+
+
+def _mel(hertz: np.ndarray | float) -> np.ndarray:
+    return np.log1p(hertz / 700)
 
 
 def _room(energies: Tensor, random: Generator) -> Tensor:
@@ -92,7 +102,7 @@ def _clipping(energies: Tensor, random: Generator) -> Tensor:
     return passed * (energies + random.uniform(0.03, 0.2) * (1 - passed) * total * spread)
 
 
-FAULTS: tuple[Fault, ...] = (_noise, _room, _narrow_band, _clipping, _babble, _music)
+FAULTS: tuple[Fault, ...] = (_noise, _room, _narrow_band, _clipping, _babble, _melody)
 
 
 def _mixed(energies: Tensor, other: Tensor, decibels: float) -> Tensor:

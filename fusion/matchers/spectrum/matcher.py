@@ -13,14 +13,14 @@ from fusion.frontends.speech import Speech
 from fusion.matchers.base import Matcher, by_subject, spread_sample
 from fusion.matchers.cohort import CohortMatcher
 from fusion.matchers.spectrum.degradation import degraded
+from fusion.matchers.spectrum.discount import FaultDiscount
 from fusion.matchers.spectrum.features import spectral_features
 from fusion.matchers.spectrum.gmm import GMM
 from fusion.registry import empty_buffer
 from fusion.tensors import group_reduce, owners_of, permutation, spread
 
 MAX_NUISANCE_SUBJECTS, MAX_NUISANCE_SAMPLES = 64, 256
-DEGRADED_COPIES = 240
-NEAREST_COPIES = 30  # Most of those that have one kind of fault.
+DEGRADED_COPIES, COPIES_AT_ONCE, EXCERPT_FRAMES = 180, 12, 1000
 CHECKED_FRAMES = 128  # Enough for a mean log-likelihood to within about 0.02 nats a value.
 #: Nats a value below the training frames. Other rooms, microphones and languages lose less.
 MAX_LIKELIHOOD_LOSS = 0.25
@@ -98,13 +98,13 @@ class SupervectorMatcher(SpectralMatcher, CohortMatcher, name="supervector"):
     """The cosine between the MAP offsets of probe and claim, scaled as in the KL divergence.
 
     With `compensate`, directions in which one training speaker's recordings differ are damped.
-    With `robust`, each recording's features get unit variance, and the `cohort` is degraded copies
-    of the training recordings. A score is standardised by those nearest to the probe and to the
-    claim (adaptive S-norm), so a noise, room or channel that the two share earns nothing.
+    With `robust`, each recording's features get unit variance, and a noise, room or channel that
+    probe and claim share is discounted from their cosine.
     """
 
-    #: Whether it was fitted with `robust`. Models of format 1 were not.
-    robust_: bool | None = None
+    #: Models of format 1 have neither.
+    unit_variance_: bool | None
+    discount_: FaultDiscount | None
 
     def __init__(
         self,
@@ -119,23 +119,27 @@ class SupervectorMatcher(SpectralMatcher, CohortMatcher, name="supervector"):
     ) -> None:
         super().__init__(ubm, relevance, bands, range_db, max_frames)
         self.compensate, self.cohort, self.nuisance = compensate, cohort, empty_buffer()
-        self.robust = robust
+        self.robust, self.unit_variance_, self.discount_ = robust, None, None
 
     def fit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
-        self.robust_ = self.robust
+        self.unit_variance_ = self.robust
         super().fit(features, subjects)
         self._fit_nuisance(features, subjects)
-        if self.robust and self.cohort:
-            self._fit_degraded_cohort(features)
+        if self.robust:
+            self._fit_discount(features, subjects)
         return self
 
-    def fit_cohort(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
-        return self if self.robust_ else super().fit_cohort(features, subjects)
-
-    def _fit_degraded_cohort(self, features: Sequence[Tensor]) -> None:
-        sources = (features[i * len(features) // DEGRADED_COPIES] for i in range(DEGRADED_COPIES))
-        copies = [self.summarise([degraded(source, i)]) for i, source in enumerate(sources)]
-        self.cohort_probes = torch.cat(copies).detach()
+    @torch.no_grad()
+    def _fit_discount(self, features: Sequence[Tensor], subjects: Sequence[int]) -> None:
+        # Few recordings each serve several times, with different faults.
+        chosen = [i * len(features) // DEGRADED_COPIES for i in range(DEGRADED_COPIES)]
+        clean, faulty = [], []
+        for first in range(0, DEGRADED_COPIES, COPIES_AT_ONCE):
+            excerpts = [features[i][:EXCERPT_FRAMES] for i in chosen[first:][:COPIES_AT_ONCE]]
+            clean.append(self.summarise([x - x.mean(0) for x in excerpts]))
+            faulty.append(self.summarise([degraded(x, n) for n, x in enumerate(excerpts, first)]))
+        owners = torch.tensor([subjects[i] for i in chosen], device=clean[0].device)
+        self.discount_ = FaultDiscount().fit(torch.cat(clean), torch.cat(faulty), owners)
 
     def _fit_nuisance(self, features: Sequence[Tensor], subjects: Sequence[int]) -> None:
         self.nuisance = self.ubm.means.new_zeros(0, self.ubm.means.numel())
@@ -157,7 +161,7 @@ class SupervectorMatcher(SpectralMatcher, CohortMatcher, name="supervector"):
 
     def normalised(self, features: Tensor) -> Tensor:
         # Noise narrows the range of every feature.
-        return features / spread(features) if self.robust_ else features
+        return features / spread(features) if self.unit_variance_ else features
 
     def _statistics(self, features: Sequence[Tensor]) -> Tensor:
         return self.ubm.statistics(list(map(self.normalised, features)))
@@ -174,18 +178,7 @@ class SupervectorMatcher(SpectralMatcher, CohortMatcher, name="supervector"):
         return normalize(self._supervectors(self._statistics(features).sum(0, keepdim=True)))[0]
 
     def compare(self, probes: Tensor, templates: Tensor) -> Tensor:
-        return (probes @ templates.T)[..., None]
-
-    def forward(self, probes: Sequence[Tensor], templates: Sequence[Tensor]) -> Tensor:
-        if not (self.robust_ and self.cohort):
-            return super().forward(probes, templates)
-        rows, claimed = self.summarise(probes), torch.stack(list(templates))
-        scores = rows @ claimed.T
-        by_probe, by_claim = self._standardised(scores, rows), self._standardised(scores.T, claimed)
-        return ((by_probe + by_claim.T) / 2)[..., None]
-
-    def _standardised(self, scores: Tensor, vectors: Tensor) -> Tensor:
-        """Each row of scores, by its vector's scores against the nearest of the cohort."""
-        nearest = (vectors @ self.cohort_probes.T).topk(NEAREST_COPIES).values
-        variance, mean = torch.var_mean(nearest, 1, keepdim=True)
-        return (scores - mean) / (variance + 1e-8).sqrt()
+        cosines = probes @ templates.T
+        if self.discount_ is not None:
+            cosines = cosines - self.discount_(probes, templates)
+        return cosines[..., None]

@@ -88,6 +88,7 @@ def _find_speech(waveform: Tensor, power: Tensor, tones: Tensor, probability: Te
     detected = (probability > 0.5) & ~tones
     level = levels.speech_level(power, detected if detected.any() else ~tones) + 1e-20
     usable = ~(tones | _intrusions(power, level))
+    # A steady noise is no sound, unless there is nothing much louder.
     floor = levels.noise_floor(power, usable & (power > 0))
     sounding = usable & (power > SOUNDING * level) & (power > torch.minimum(2 * floor, level / 2))
     sound = moving_sum(sounding, SPEECH_FRAMES).clamp(min=1)

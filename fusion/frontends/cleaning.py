@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool1d, pad
+from torch.nn.functional import interpolate, max_pool1d, pad
 
 #: The offset is the median of the means of nine such blocks. It follows a step and ignores a knock.
 OFFSET_SECONDS, OFFSET_BLOCKS = 0.05, 9
@@ -79,7 +79,7 @@ def without_lines(waveform: Tensor, rate: int) -> Tensor:
         return waveform
     passed = 1 - max_pool1d(lines.float()[None], 3, 1, 1)
     size = 1 << (len(waveform) - 1).bit_length()
-    gain = torch.nn.functional.interpolate(
+    gain = interpolate(
         passed[None], size // 2 + 1, mode="linear", align_corners=True
     )[0, 0]
     # The filter takes a tone that fades in and out for a tone, but an abrupt end for a click.

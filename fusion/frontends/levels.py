@@ -11,6 +11,8 @@ LEVEL_QUANTILE = 0.8  # Among the stressed vowels, yet a fifth of the frames may
 PEAK_OVER_LEVEL = 5.0  # The loudest frame of read speech is typically 7 dB above that.
 FLOOR_QUANTILE = 0.1  # Fluent speech spends about this share of its time in pauses and stops.
 ABOVE_FLOOR = 4.0  # 6 dB, which the frames of a steady noise do not reach.
+ABOVE_NOISE = 3.0  # 5 dB: the speech is then twice as strong as the noise.
+SURELY_SPEECH = 0.05  # Of the peak. A recording without pauses has speech for its floor.
 #: No voice holds its power to 0.1 dB a frame for a tenth of a second, and no noise does.
 STEADY_CHANGE, STEADY_FRAMES = 0.023, 11
 
@@ -37,6 +39,11 @@ def speech_level(power: Tensor, chosen: Tensor) -> Tensor:
 
 def noise_floor(power: Tensor, chosen: Tensor) -> Tensor:
     return quantile_where(power, chosen, FLOOR_QUANTILE)
+
+
+def above_noise(power: Tensor, floor: Tensor, peak: Tensor | float) -> Tensor:
+    """Whether a frame says more of the speaker than of the background."""
+    return (power > ABOVE_NOISE * floor) | (power > SURELY_SPEECH * peak)
 
 
 def moving_sum(values: Tensor, reach: int) -> Tensor:

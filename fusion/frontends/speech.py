@@ -9,7 +9,7 @@ from torch.nn.functional import interpolate
 from fusion.frontends.activity import Analysis, analyse
 from fusion.frontends.base import FrontEnd, Problem, Wants
 from fusion.frontends.cleaning import without_lines, without_offset, without_padding
-from fusion.frontends.levels import FRAME_RATE, moving_sum
+from fusion.frontends.levels import FRAME_RATE, PEAK_OVER_LEVEL, above_noise, moving_sum, noise_floor
 from fusion.frontends.pitch import SAMPLE_RATE
 from fusion.frontends.recordings import (
     Activity,
@@ -99,7 +99,10 @@ def _speech(sample: Recording, channel: Channel) -> Recording:
     """From the first speech to the last, with everything else between them faded out."""
     frames = channel.analysis.spoken.nonzero()[:, 0]
     kept = slice(int(frames[0]), int(frames[-1]) + 1)
-    spoken, pitch = channel.analysis.spoken[kept], channel.analysis.pitch[kept]
+    spoken, power = channel.analysis.spoken[kept], channel.analysis.power[kept]
+    # The pitch in the pauses is that of other voices or of music.
+    clear = above_noise(power, noise_floor(power, spoken), PEAK_OVER_LEVEL)
+    pitch = channel.analysis.pitch[kept] * clear
     start, end = (frame * sample.rate // FRAME_RATE for frame in (kept.start, kept.stop))
     waveform = channel.waveform[start:end]
     if not spoken.all():

@@ -27,8 +27,8 @@ MIN_TIMBRE_CHANGE, SEVERAL_VOWELS_FRAMES = 1.8, 150
 
 # Beyond the limits below, two people with the same fault match in spite of the matcher's discount.
 MIN_NOTE_FRAMES, MAX_NOTE_SHARE = 15, 0.025
-#: The level over the pauses, 9 dB, is that of a signal-to-noise ratio of about 4 dB.
-MAX_FLOOR, SOME_PAUSE_FRAMES = 10**-0.9, 150
+#: The level over the pauses, 10 dB, is that of a signal-to-noise ratio of about 6 dB.
+MAX_FLOOR, SOME_PAUSE_FRAMES = 0.1, 250
 MAX_CLIPPED_SHARE, NEAR_PEAK = 0.2, 0.02
 MIN_BAND_HZ, BAND_DEPTH = 2000, 1e-4  # The width within 40 dB of the spectrum's top.
 

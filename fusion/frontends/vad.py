@@ -24,7 +24,8 @@ BINS = FFT_SIZE // 2 + 1
 STRIDES, WIDTH = (1, 2, 2, 1), 128
 #: The memory starts afresh every 2 s, so that no sound sways what comes long after it.
 RUN_CHUNKS = 64
-GAIN = 0.15  # Brings speech of unit level to that of the usual recording, about -22 dBFS.
+#: Speech of unit level is heard at -18 dBFS, since this transform is half the size of the original.
+GAIN = 0.25
 
 
 class Detector(nn.Module):

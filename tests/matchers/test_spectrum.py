@@ -4,6 +4,9 @@ import torch
 from sklearn.mixture import GaussianMixture
 
 import fusion
+from fusion.datasets.corpus import read_corpus
+from fusion.frontends.speech import SpeechFrontEnd
+from fusion.matchers.base import extract
 from fusion.matchers.spectrum.features import deltas, frequency_filter
 from fusion.matchers.spectrum.matcher import LikelihoodMatcher, SupervectorMatcher
 from tests.support import tensor
@@ -82,7 +85,7 @@ def test_session_compensation_removes_what_varies_within_a_speaker(device):
     training, (test, subjects) = sessions(20, device, 0), sessions(20, device, 1)
     genuine, errors = np.equal.outer(subjects, range(20)), []
     for settings in ({}, {"compensate": False}):
-        matcher = SupervectorMatcher(fusion.GMM(6), **settings).fit(*training)
+        matcher = SupervectorMatcher(fusion.GMM(6), robust=False, **settings).fit(*training)
         scores = matcher(test, [matcher.enrol([first]) for first in test[::4]])[..., 0]
         later = np.arange(80) % 4 > 0
         errors.append(
@@ -93,7 +96,7 @@ def test_session_compensation_removes_what_varies_within_a_speaker(device):
 
 def test_s_norm_by_hand(device):
     (cohort, subjects), (test, _) = sessions(10, device, 0), sessions(1, device, 1)
-    matcher = SupervectorMatcher(fusion.GMM(6)).fit(cohort, subjects)
+    matcher = SupervectorMatcher(fusion.GMM(6), robust=False).fit(cohort, subjects)
     claim, others = (
         matcher.enrol(test[1:]),
         [matcher.enrol(cohort[i : i + 4]) for i in range(0, 40, 4)],
@@ -103,3 +106,48 @@ def test_s_norm_by_hand(device):
     expected = sum((raw - scores.mean()) / scores.std() for scores in against) / 2
     found = matcher.fit_cohort(cohort, subjects)(test[:1], [claim])
     assert found.item() == pytest.approx(expected.item(), abs=1e-3)
+
+
+def test_a_sample_unlike_the_training_frames_is_refused(device):
+    matcher = LikelihoodMatcher(fusion.GMM(6)).fit([tensor(clusters(), device)], [0])
+    assert matcher.problem(tensor(clusters(300, 1) + 0.3, device)) is None
+    assert "unlike" in matcher.problem(tensor(2 * clusters(300, 1), device)).reason
+
+
+def assert_shared_noise_is_discounted(root, count):
+    samples = read_corpus(root).select("voice")
+    matcher, cpu = SupervectorMatcher(fusion.GMM(32)), torch.device("cpu")
+    noise = tensor(np.random.default_rng(0).normal(size=88_000).astype("f4"))
+
+    def features(chosen, share=0.0):
+        recordings = []
+        for recording in (sample.read(cpu) for sample in chosen):
+            speech = recording.waveform[:, : len(noise)]
+            noisy = speech + share * speech.std() * noise[: speech.shape[1]]
+            recordings.append(recording._replace(waveform=noisy))
+        return extract(SpeechFrontEnd(), {"own": matcher}, recordings)["own"]
+
+    people = {}
+    for sample in samples:
+        people.setdefault(sample.subject, []).append(sample)
+    training = [sample for own in list(people.values())[:20] for sample in own[:count]]
+    matcher.fit(features(training), [list(people).index(sample.subject) for sample in training])
+    strangers = [own[0] for own in list(people.values())[20:36]]
+
+    def impostor_scores(share):
+        found = [rows for rows in features(strangers, share) if torch.is_tensor(rows)]
+        scores = matcher(found, [matcher.enrol([rows]) for rows in found])[..., 0]
+        return scores[~torch.eye(len(found), dtype=torch.bool)]
+
+    clean, noisy = impostor_scores(0), impostor_scores(0.25)
+    assert noisy.median() < clean.quantile(0.75)
+    matcher.discount_ = None
+    assert impostor_scores(0.25).median() > clean.quantile(0.75)
+
+
+def test_synthetic_strangers_gain_nothing_by_the_same_noise(corpus):
+    assert_shared_noise_is_discounted(corpus, 4)
+
+
+def test_real_strangers_gain_nothing_by_the_same_noise(real_data):
+    assert_shared_noise_is_discounted(real_data / "librispeech_orl", 3)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from fusion.frontends.levels import above_noise
 from fusion.frontends.pitch import SAMPLE_RATE
 from fusion.frontends.recordings import Speech, import_torchaudio
 from fusion.matchers.base import split_by_owner
@@ -11,8 +12,6 @@ from fusion.tensors import block_rows, group_reduce
 
 WINDOW = 240
 FFT_SIZE = 256
-ABOVE_NOISE = 3.0  # A frame within 5 dB of the noise floor describes the noise, not the speaker.
-SURELY_SPEECH = 0.05  # Of the peak. A recording without pauses has speech for its floor.
 
 
 def mel_energies(speech: Speech, bands: int) -> Tensor:
@@ -53,9 +52,8 @@ def spectral_features(speech: Speech, bands: int, range_db: float) -> list[Tenso
     energies = mel_energies(speech, bands)
     total = energies.sum(1)
     loudest = speech.peak(total).clamp(min=1e-30)
-    above_noise = (ABOVE_NOISE * speech.floor(total)).minimum(SURELY_SPEECH * loudest)
-    least = above_noise.maximum(loudest * 10 ** (-range_db / 10))
-    kept = (speech.spoken & (total > least)).nonzero()[:, 0]
+    clear = speech.spoken & above_noise(total, speech.floor(total), loudest)
+    kept = (clear & (total > loudest * 10 ** (-range_db / 10))).nonzero()[:, 0]
     # Energies are relative to the recording's level, so that its gain changes nothing.
     level = group_reduce(total[kept].log(), speech.owner[kept], speech.count, "mean").exp()
     static = frequency_filter((energies / level[speech.owner, None] + 1e-8).log_())

@@ -125,7 +125,8 @@ class SupervectorMatcher(SpectralMatcher, CohortMatcher, name="supervector"):
         self.unit_variance_ = self.robust
         super().fit(features, subjects)
         self._fit_nuisance(features, subjects)
-        if self.robust:
+        # Features from elsewhere have no band energies to degrade.
+        if self.robust and self.ubm.means.shape[1] == 3 * self.bands:
             self._fit_discount(features, subjects)
         return self
 

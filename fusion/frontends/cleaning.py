@@ -79,9 +79,7 @@ def without_lines(waveform: Tensor, rate: int) -> Tensor:
         return waveform
     passed = 1 - max_pool1d(lines.float()[None], 3, 1, 1)
     size = 1 << (len(waveform) - 1).bit_length()
-    gain = interpolate(
-        passed[None], size // 2 + 1, mode="linear", align_corners=True
-    )[0, 0]
+    gain = interpolate(passed[None], size // 2 + 1, mode="linear", align_corners=True)[0, 0]
     # The filter takes a tone that fades in and out for a tone, but an abrupt end for a click.
     length = round(RINGING_SECONDS * rate)
     fade = torch.hann_window(2 * length, device=waveform.device)

@@ -9,7 +9,13 @@ from torch.nn.functional import interpolate
 from fusion.frontends.activity import Analysis, analyse
 from fusion.frontends.base import FrontEnd, Problem, Wants
 from fusion.frontends.cleaning import without_lines, without_offset, without_padding
-from fusion.frontends.levels import FRAME_RATE, PEAK_OVER_LEVEL, above_noise, moving_sum, noise_floor
+from fusion.frontends.levels import (
+    FRAME_RATE,
+    PEAK_OVER_LEVEL,
+    above_noise,
+    moving_sum,
+    noise_floor,
+)
 from fusion.frontends.pitch import SAMPLE_RATE
 from fusion.frontends.recordings import (
     Activity,
@@ -25,6 +31,8 @@ from fusion.frontends.speech_quality import NO_SPEECH, problem_with_speech
 __all__ = [
     "FRAME_RATE", "Recording", "Speech", "SpeechFrontEnd", "as_speech", "cropped", "track_pitch",
 ]  # fmt: skip
+
+CONSONANT_FRAMES = 10  # An excerpt begins this long before the first vowel, and so after any breath.
 
 
 class Channel(NamedTuple):
@@ -88,7 +96,9 @@ def _shifted(words: Tensor | None, samples: int, rate: int) -> Tensor | None:
 
 
 def _excerpt(sample: Recording, channel: Channel, seconds: float) -> Recording:
-    first = int((channel.analysis.spoken & channel.analysis.sounding).byte().argmax())
+    found = channel.analysis
+    vowels = (found.pitch > 0) & found.sounding & (found.probability > 0.5)
+    first = max(0, int(vowels.byte().argmax()) - CONSONANT_FRAMES)
     start = first * sample.rate // FRAME_RATE
     waveform = channel.waveform[start : start + round(seconds * sample.rate)]
     words = _shifted(sample.words, channel.start + start, sample.rate)

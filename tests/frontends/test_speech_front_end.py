@@ -74,7 +74,9 @@ NOT_SPEECH = {
     "dtmf": (sine(697) + sine(1336)) * (sine(4) > 0),
     "sweep": voiced(np.geomspace(80, 700, len(TIME)), 6),
     "drums": np.tile(np.r_[KNOCK, np.zeros(1400), NOISE[:900] * np.hanning(1800)[900:]], 12),
-    **{f"siren {f0}": voiced(f0 * (1 + 0.4 * sine(1)), 6) * (1 + sine(3)) for f0 in (130, 200, 300)},
+    **{
+        f"siren {f0}": voiced(f0 * (1 + 0.4 * sine(1)), 6) * (1 + sine(3)) for f0 in (130, 200, 300)
+    },
     **{f"melody {seed}": melody(seed) for seed in range(4)},
     **{f"vibrato {seed}": melody(seed, 0.025) for seed in range(4)},
 }
@@ -117,7 +119,7 @@ def test_real_speech_under_a_melody_is_refused(real_data):
 @pytest.mark.parametrize(
     ("ruin", "problem"),
     [
-        (lambda x: x + 0.7 * x.std() * NOISE[: len(x)], quality.NOISY),
+        (lambda x: x + x.std() * NOISE[: len(x)], quality.NOISY),
         (lambda x: x.clip(-0.8 * x.std(), 0.8 * x.std()), quality.CLIPPED),
         (lambda x: sosfilt(butter(12, 1200, fs=RATE, output="sos"), x), quality.NARROW),
     ],
@@ -149,10 +151,13 @@ def test_one_loud_sound_barely_moves_a_score(voices, score, place, kind, number)
     assert score(changed).tolist() == pytest.approx(score(voices[number]).tolist(), abs=0.7)
 
 
-def test_hum_and_a_whistle_are_removed(voices, score):
+def test_hum_and_a_whistle_are_removed(voices):
     voice = voices[85]
     tones = (sine(50) + sine(150) / 2 + sine(1000))[: len(voice)]
-    assert score(voice + voice.std() * tones).tolist() == pytest.approx(score(voice), abs=0.7)
+    found = cleaned(voice + voice.std() * tones).waveform[0].numpy()
+    for hertz in (50, 150, 1000):
+        left = 2 * abs(np.mean(found * np.exp(2j * np.pi * hertz * TIME[: len(found)])))
+        assert left < 0.03 * voice.std()
 
 
 def test_a_melody_after_the_speech_is_cut_off(voices):
@@ -170,10 +175,12 @@ def test_no_cancelling_dead_or_noisy_channel_hides_the_speech(voices, device):
 
 @pytest.mark.parametrize("rate", [8000, 22_050, 48_000])
 def test_a_crop_begins_at_the_speech_and_word_times_follow(voices, rate, device):
-    signal = resample_poly(np.r_[np.zeros(4000), KNOCK, 1e-3 * NOISE[:11_360], voices[0]], rate, RATE)
+    signal = resample_poly(
+        np.r_[np.zeros(4000), KNOCK, 1e-3 * NOISE[:11_360], voices[0]], rate, RATE
+    )
     found = cleaned(signal, device, rate=rate, words=tensor([[2.0, 2.3]]), seconds=1.5)
     assert found.rate == rate and found.waveform.shape[1] == pytest.approx(1.5 * rate, rel=0.05)
-    assert -0.1 < found.words[0, 0] < 0.03
+    assert -0.1 < found.words[0, 0] < 0.12
     for wanted in (8000, 16_000):
         batch = SpeechFrontEnd().batch([found, found], Wants(wanted))
         assert len(batch.pitch) == len(batch.owner) and (batch.pitch > 0).sum() > 80

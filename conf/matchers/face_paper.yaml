@@ -7,3 +7,7 @@ face:
   edges: false
   augment: false
   all_directions: false
+  histograms: false
+  residual: false
+  degrade: false
+  lift: 0

@@ -28,7 +28,8 @@ MIN_TIMBRE_CHANGE, SEVERAL_VOWELS_FRAMES = 1.8, 150
 # Beyond the limits below, two people with the same fault match in spite of the matcher's discount.
 MIN_NOTE_FRAMES, MAX_NOTE_SHARE = 15, 0.025
 #: The level over the pauses, 10 dB, is that of a signal-to-noise ratio of about 6 dB.
-MAX_FLOOR, SOME_PAUSE_FRAMES = 0.1, 250
+#: Short recordings may have no true pause, so they get 7 dB, and the shortest are not judged.
+MAX_FLOOR_FROM_FRAMES = {250: 0.1, 150: 0.2}
 MAX_CLIPPED_SHARE, NEAR_PEAK = 0.2, 0.02
 MIN_BAND_HZ, BAND_DEPTH = 2000, 1e-4  # The width within 40 dB of the spectrum's top.
 
@@ -44,7 +45,7 @@ def problem_with_speech(found: Analysis, recorded: Tensor, rate: int) -> Problem
     if int(notes(found.pitch).sum()) > max(MIN_NOTE_FRAMES, MAX_NOTE_SHARE * _count(found.pitch)):
         return UNDER_MUSIC
     floor = noise_floor(found.power, found.power > 0)
-    if len(found.power) >= SOME_PAUSE_FRAMES and floor > MAX_FLOOR:
+    if any(len(found.power) >= n and floor > most for n, most in MAX_FLOOR_FROM_FRAMES.items()):
         return NOISY
     if _samples_at_peak(recorded) > MAX_CLIPPED_SHARE * _count(found.sounding) * rate / FRAME_RATE:
         return CLIPPED

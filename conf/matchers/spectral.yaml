@@ -7,3 +7,4 @@ spectral:
   max_frames: 500000
   compensate: true
   cohort: true
+  robust: true

@@ -12,7 +12,6 @@ from fusion.datasets.corpus import read_corpus
 from fusion.io.cache import Cache
 from fusion.training.matcher_tuning import fused_loss, tune_matchers
 from fusion.training.matching import Matching
-from tests.support import voiced
 
 
 def files_of(corpus, subject, sessions):
@@ -125,6 +124,6 @@ def test_the_cache_follows_files_and_settings(corpus, programs, monkeypatch, tmp
         patch.setattr("fusion.training.features.extract", None)
         nearest = programs.train(*arguments, "matchers.prosody.neighbours=1").table()
     assert not first["prosody.log_mean_f0"].equals(nearest["prosody.log_mean_f0"])
-    soundfile.write(root / "voice/p011/p011-8.wav", voiced(300), 8000)
+    shutil.copy(root / "voice/p000/p000-0.wav", root / "voice/p011/p011-8.wav")
     changed = programs.train(*arguments).table().filter(pl.col("fused").ne_missing(first["fused"]))
     assert changed["probe"].unique().to_list() == ["voice/p011/p011-8.wav+face/p011/p011-8.png"]

@@ -11,7 +11,7 @@ from fusion.datasets.corpus import read_corpus
 from fusion.format1 import WholePhotographs
 from fusion.frontends import front_end_for
 from fusion.frontends.speech import Recording
-from fusion.matchers.base import extract
+from fusion.matchers.base import extract, problem_with
 from tests.support import tensor
 
 
@@ -46,4 +46,5 @@ def test_a_score_does_not_depend_on_the_batch(matcher, corpus, device):
 def test_a_sample_with_nothing_in_it_has_no_features(matcher, device):
     noise = np.random.default_rng(0).normal(size=8000).astype("f4") / 10
     empty = [0 * noise, noise] if matcher.modality == "voice" else [np.ones((60, 50), "f4")]
-    assert not any(map(len, features(matcher, [tensor(signal, device) for signal in empty])))
+    found = features(matcher, [tensor(signal, device) for signal in empty])
+    assert all(problem_with(rows, "own", matcher) for rows in found)

@@ -98,3 +98,20 @@ def test_bssr1s_best_pattern_at_most_doubles_the_far(seed, real_data, programs):
         [system.decide(torch.tensor(np.where(p, np.nan, scores))) for p in patterns]
     )
     assert accepts.any(0).sum() <= 2 * accepts[0].sum()
+
+
+def test_a_changed_camera_changes_no_decision_that_was_not_close(real_data, programs, tmp_path):
+    root = real_data / "caltech"
+    run = programs.train(f"data.root={root}")
+    assert run.measure() < 0.04 and len(run.json("summary")["unusable_samples"]) <= 3
+    random, changed = np.random.default_rng(0), shutil.copytree(root, tmp_path / "changed")
+    for name in run.table()["probe"].unique().sort():
+        gain, margins = random.uniform(0.25, 1), random.integers(60, size=(2, 2)).tolist()
+        pixels = gain * np.asarray(Image.open(root / name)) + random.uniform(0, 255 * (1 - gain))
+        padded = np.pad(pixels.round().astype("u1"), [*margins, (0, 0)], mode="edge")
+        (changed / name).chmod(0o644)
+        Image.fromarray(padded).save(changed / name, "PNG")
+    before, after = run.table(), programs.evaluate(f"model={run}", "data.root=changed").table()
+    clear = (before["fused"].abs() > 3) & after["fused"].is_not_null()
+    assert clear.sum() > 0.85 * len(before)
+    assert before["accept"].filter(clear).equals(after["accept"].filter(clear))

@@ -33,7 +33,7 @@ def paper_tables(settings: Settings, dataset: Dataset, workspace: Workspace) -> 
         if set(recipe.needs).isdisjoint(name.split(".")[0] for name in dataset.absent):
             fitted = train(model, dataset, workspace.cache).system.fusion
             systems |= {name: -trials.by_name()[name] for name in fitted.distances}
-            systems[recipe.name] = fitted(trials)
+            systems[recipe.name] = fitted.decide(trials).steps[FUSED]
     summary = measure(trials, systems, {}, model.operating_point, settings["bootstrap"] or 1000)
     if summary is None:
         raise InputError("experiment=tables needs labelled eval trials")

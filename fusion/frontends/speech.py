@@ -32,9 +32,8 @@ __all__ = [
     "FRAME_RATE", "Recording", "Speech", "SpeechFrontEnd", "as_speech", "cropped", "track_pitch",
 ]  # fmt: skip
 
-CONSONANT_FRAMES = (
-    10  # An excerpt begins this long before the first vowel, and so after any breath.
-)
+#: An excerpt begins this long before the first vowel, and so after any breath.
+CONSONANT_FRAMES = 10
 
 
 class Channel(NamedTuple):

@@ -115,8 +115,10 @@ class Matching:
         for population, protocol in protocols.items():
             present = protocol.modalities
             if used := {name: m for name, m in self.matchers.items() if m.modality in present}:
-                problems: dict[Sample, str] = {}
-                for name in used:
+                # While weights are being trained, the usable samples must stay the same.
+                known = (s for s in protocol.samples if s.label in self.problems and not cached)
+                problems = {sample: self.problems[sample.label] for sample in known}
+                for name in used if cached else ():
                     problems = self.find_problems(name, protocol.samples) | problems
                 names = [column for name, m in used.items() for column in m.columns(name)]
                 columns = [self._score(name, protocol, problems, cached) for name in used]

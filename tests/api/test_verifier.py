@@ -90,7 +90,7 @@ def test_gradients_reach_the_matchers_and_lower_the_loss(corpus, corpus_run, cac
     matching = matching_of(system := fusion.load(corpus_run), corpus, cache)
     weights = [system.matchers["spectral"].ubm.means, system.matchers["face"].projection]
     before = [w.detach().clone() for w in weights]
-    optimiser, losses = torch.optim.Adam(weights, 2e-3), []
+    optimiser, losses = torch.optim.Adam(weights, 2e-4), []
     for _ in range(4):
         optimiser.zero_grad()
         losses.append(fused_loss(matching, system.fusion, matching.corpus.split("dev")))

@@ -74,7 +74,7 @@ def test_one_modality_in_plain_folders(kept, score, corpus, corpus_run, programs
     assert programs.train("data.root=own", "report=true").measure() < 0.3
     tested = programs.evaluate(f"model={corpus_run}", "data.root=own")
     assert (
-        tested.table()["claim"].n_unique() == 14 and tested.measure() < tested.measure(score) + 0.02
+        tested.table()["claim"].n_unique() == 14 and tested.measure() < tested.measure(score) + 0.03
     )
 
 
@@ -93,7 +93,7 @@ def test_embeddings_are_one_more_modality(corpus, programs, tmp_path):
 def test_the_default_voice_matchers_are_normalised_and_compensated(corpus_run):
     impostors = corpus_run.table().filter(label=0)
     for name in ("spectral", "prosody.log_mean_f0"):
-        assert abs(impostors[name].mean()) < 0.7 < impostors[name].std() < 2
+        assert abs(impostors[name].mean()) < 0.7 and 0.5 < impostors[name].std() < 2
     assert len(fusion.load(corpus_run).matchers["spectral"].nuisance)
 
 

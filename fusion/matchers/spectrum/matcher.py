@@ -1,6 +1,7 @@
 """The two GMM-UBM matchers."""
 
 from collections.abc import Sequence
+from statistics import mean, pstdev
 from typing import Self
 
 import torch
@@ -24,6 +25,8 @@ DEGRADED_COPIES, COPIES_AT_ONCE, EXCERPT_FRAMES = 180, 12, 1000
 CHECKED_FRAMES = 128  # Enough for a mean log-likelihood to within about 0.02 nats a value.
 #: Nats a value below the training frames. Other rooms, microphones and languages lose less.
 MAX_LIKELIHOOD_LOSS = 0.25
+#: Or this many deviations of that many training recordings, if they differ more among themselves.
+UNLIKE, CHECKED_RECORDINGS = 8, 100
 
 
 class SpectralMatcher(Matcher):
@@ -31,8 +34,8 @@ class SpectralMatcher(Matcher):
 
     modality = "voice"
     feature_settings, feature_weights = ("bands", "range_db"), ()
-    #: The mean log-likelihood of the training frames. Models of format 1 lack it.
-    typical_likelihood_: float | None = None
+    #: The least mean log-likelihood of a usable recording. Models of format 1 lack it.
+    least_likelihood_: float | None = None
 
     def __init__(
         self,
@@ -56,7 +59,10 @@ class SpectralMatcher(Matcher):
         recordings = map(self.normalised, features)
         frames = torch.cat([f[permutation(len(f), 0, f.device)[:share]] for f in recordings])
         self.ubm.fit(frames)
-        self.typical_likelihood_ = self._likelihood(frames, 100 * CHECKED_FRAMES)
+        chosen = spread_sample(list(range(len(features))), CHECKED_RECORDINGS)
+        likelihoods = [self._likelihood(features[i]) for i in chosen]
+        loss = max(MAX_LIKELIHOOD_LOSS * frames.shape[1], UNLIKE * pstdev(likelihoods))
+        self.least_likelihood_ = mean(likelihoods) - loss
         return self
 
     def normalised(self, features: Tensor) -> Tensor:
@@ -64,16 +70,14 @@ class SpectralMatcher(Matcher):
         return features
 
     def problem(self, features: Tensor) -> Problem | None:
-        if self.typical_likelihood_ is None:
-            return None
-        likelihood = self._likelihood(self.normalised(features), CHECKED_FRAMES)
-        if self.typical_likelihood_ - likelihood > MAX_LIKELIHOOD_LOSS * features.shape[1]:
+        if self.least_likelihood_ and self._likelihood(features) < self.least_likelihood_:
             return Problem("it sounds too unlike the speech that the model was trained on")
         return None
 
     @torch.no_grad()
-    def _likelihood(self, frames: Tensor, count: int) -> float:
-        return float(self.ubm(frames[:: max(1, len(frames) // count)]).mean())
+    def _likelihood(self, features: Tensor) -> float:
+        frames = self.normalised(features)[:: max(1, len(features) // CHECKED_FRAMES)]
+        return float(self.ubm(frames).mean())
 
     def offsets(self, statistics: Tensor) -> Tensor:
         """How far MAP adaptation moves each mean, from `GMM.statistics`."""

@@ -40,7 +40,8 @@ _threads = threading.local()
 
 def find_faces(image: Tensor) -> list[Tensor]:
     """The landmarks (5,) of the largest face, and of any others that are not far smaller."""
-    plain, faces = grey(image)[None], []
+    plain = grey(image)[None]
+    faces: list[Tensor] = []
     # The logarithm brings out a face against the light.
     lifted = (plain - plain.min() + SHADOW * plain.std() + 1e-6).log()
     attempts = (plain, 0), (lifted, 0), (plain, SEARCH_TILT), (plain, -SEARCH_TILT)
@@ -127,8 +128,9 @@ def _levels(image: Tensor) -> np.ndarray:
 
 def _cascade() -> Any:
     """One for each thread, since a cascade keeps the image that it is working on."""
-    import cv2
+    from cv2 import CascadeClassifier
+    from cv2.data import haarcascades
 
     if not hasattr(_threads, "cascade"):
-        _threads.cascade = cv2.CascadeClassifier(cv2.data.haarcascades + CASCADE)
+        _threads.cascade = CascadeClassifier(haarcascades + CASCADE)
     return _threads.cascade

@@ -24,6 +24,8 @@ EXTRA_FARS = (0.5, 0.2)
 ATTACKERS, FALSE_ACCEPTS = 4000, 40
 EXHAUSTIVE_UNITS = 4  # Up to here every pattern is tried.
 PATTERNS_AT_ONCE = 16
+#: A target FAR is met with this many standard errors over people to spare, as measured at LOW_FAR.
+STANDARD_ERRORS, LOW_FAR = 2, 0.01
 RANK_STEP = 1e-3  # A stored distribution gives any FAR or FRR to within this share of itself.
 
 
@@ -32,7 +34,10 @@ class HeldOut(RegisteredModule, name="held_out"):
 
     `fold` says which tree never saw each trial, and `unit` what the folds hold out. The scores
     may be a sample, but `low_genuine` and `high_impostors` stand for all the complete trials.
+    `far_error_` is the relative standard error that the choice of people puts into a low FAR.
     """
+
+    far_error_: float | None = None
 
     def __init__(self, trees: Sequence[Tree], unit: str) -> None:
         super().__init__()
@@ -65,6 +70,21 @@ def calibrate_complete(
     network.limits = scores.new_tensor(limits)
 
 
+def far_error(fused: Tensor, genuine: Tensor, people: Tensor | None) -> float:
+    """How much more a low FAR varies than it would if false accepts fell on people by chance."""
+    rows = ~genuine & ~fused.isnan()
+    fused, variance = fused[rows], 0.0
+    count = min(max(FALSE_ACCEPTS, round(LOW_FAR * len(fused))), len(fused))
+    passed = (fused >= fused.topk(count).values[-1]).double()
+    surplus = passed - passed.mean()
+    for ids in () if people is None else people[rows].long().unbind(1):
+        claim, subject = ids.unbind(1)
+        parts = torch.cat([surplus, surplus * (claim != subject)])
+        by_person = group_reduce(parts, torch.cat([claim, subject]), int(ids.max()) + 1)
+        variance += float(by_person.square().sum() - parts.square().sum())
+    return math.sqrt(max(variance, 0)) / float(passed.sum())
+
+
 def _ranked(ascending: Tensor) -> Tensor:
     """(scores, how many each stands for): the highest one by one, then in ever longer runs."""
     count = math.ceil(math.log(len(ascending)) / RANK_STEP) + 1
@@ -81,6 +101,8 @@ def set_threshold(network: FusionNetwork, dev: HeldOut, point: OperatingPoint) -
     fused = torch.cat([-genuine, impostor])
     is_genuine = torch.arange(len(fused), device=fused.device) < len(genuine)
     roc = Roc(network.line[0] + network.line[1] * fused, is_genuine)
+    if point.far and dev.far_error_:
+        point = OperatingPoint(far=point.far / math.exp(STANDARD_ERRORS * dev.far_error_))
     threshold = point.threshold(roc)
     if (
         point.prior is not None

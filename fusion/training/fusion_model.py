@@ -24,6 +24,7 @@ from fusion.training.calibration import (
     HeldOut,
     calibrate_complete,
     calibrate_incomplete,
+    far_error,
     set_threshold,
 )
 from fusion.training.finetune import finetune_trees
@@ -103,7 +104,7 @@ class FusionModel(RegisteredModule, name="fusion_model"):
         self.network_, self.held_out_ = FusionNetwork(tree), HeldOut(fold_trees, folds.unit)
         schedule = self.finetune_steps, self.learning_rate
         self.finetune_steps_ = finetune_trees(tree, self.held_out_, *training, *schedule)
-        return self._calibrate(scores, genuine, folds.held_out)
+        return self._calibrate(scores, genuine, folds.held_out, dev.people)
 
     @torch.no_grad()
     def recalibrate(self, trials: Trials) -> None:
@@ -113,7 +114,7 @@ class FusionModel(RegisteredModule, name="fusion_model"):
         scored = ~scores.isnan().all(1)
         require_both_classes(int((scored & genuine).sum()), int((scored & ~genuine).sum()))
         self.held_out_ = HeldOut([copy.deepcopy(self.network_.tree)], "the trials given")
-        self._calibrate(scores, genuine, torch.zeros_like(trials.labels, dtype=torch.long))
+        self._calibrate(scores, genuine, torch.zeros_like(genuine).long(), trials.people)
 
     @torch.no_grad()
     def set_operating_point(self, point: OperatingPoint) -> None:
@@ -122,13 +123,16 @@ class FusionModel(RegisteredModule, name="fusion_model"):
         self.operating_point, dev = point, self.held_out_
         self._set_thresholds(dev.scores, dev.genuine, dev(dev.scores, dev.fold))
 
-    def _calibrate(self, scores: Tensor, genuine: Tensor, fold: Tensor) -> Decisions:
+    def _calibrate(
+        self, scores: Tensor, genuine: Tensor, fold: Tensor, people: Tensor | None
+    ) -> Decisions:
         dev, held = self.held_out_, (fold >= 0).nonzero()[:, 0]
         limit = max(STORED_TRIALS, round(FALSE_ACCEPTS / (self.operating_point.far or 1)))
         kept = held[sample_per_class(genuine[held], limit, self.seed)]
         dev.scores, dev.genuine, dev.fold = scores[kept], genuine[kept], fold[kept].char()
         outputs = dev(scores, fold)
         calibrate_complete(self.network_, dev, scores, outputs[:, -1], genuine)
+        dev.far_error_ = far_error(outputs[:, -1], genuine, people)
         self.calibrated_for_ = self.weights_digest()
         return self._set_thresholds(scores, genuine, outputs)
 

@@ -119,3 +119,14 @@ def test_weights_that_were_trained_further_need_recalibration(tmp_path):
         fusion.load(tmp_path / "model").decide(test)
     system.recalibrate(fresh)
     assert system.decide(test)[~test.genuine].double().mean() == pytest.approx(0.01, abs=0.004)
+
+
+def test_a_target_far_allows_for_the_luck_of_a_few_unequal_people():
+    def far_of_new_people(seed):
+        trials, random = as_trials(score_table(16, 20, seed, {"a": 5})), np.random.default_rng(seed)
+        effects = tensor(random.normal(size=16))[trials.people[:, 0].long()].sum(1)
+        trials.scores[:, 0] += effects * ~trials.genuine
+        model = one_step(operating_point=fusion.OperatingPoint(far=0.01)).fit(trials)
+        return model.decide(tensor(random.normal(0, 3**0.5, (20_000, 1)))).accept.double().mean()
+
+    assert 0.003 < np.mean([far_of_new_people(seed) for seed in range(20)]) < 0.02

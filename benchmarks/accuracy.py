@@ -27,9 +27,11 @@ CORPUS_ABLATIONS = {
     "Prosodic S-norm": ("prosody", "matchers.prosody.cohort=false"),
     "Features relative to pitch": ("prosody", "matchers.prosody.relative=false"),
     "Shrunk variances": ("prosody", "matchers.prosody.prior_words=0"),
-    "Edge maps": ("face", "matchers.face.edges=false"),
+    "Shared-fault discount": ("spectral", "matchers.spectral.robust=false"),
+    "Gradient histograms": ("face", "matchers.face.histograms=false"),
+    "Lift": ("face", "matchers.face.lift=0"),
     "Misaligned copies": ("face", "matchers.face.augment=false"),
-    "All Fisher directions": ("face", "matchers.face.all_directions=false"),
+    "The residual": ("face", "matchers.face.residual=false"),
 }
 FUSION_ABLATIONS = {
     "Monotone kernel, not RBF": ("svm.kernel=rbf",),

@@ -81,6 +81,7 @@ def test_a_sweep_fits_each_matcher_once(corpus, programs, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_optuna_gives_each_fuser_its_own_settings(programs, files):
     search = *files, "-m", "sweep=optuna", "sweep.trials=8", "fusion=one_step"
     board = programs.train(*search).table("leaderboard")
@@ -101,6 +102,7 @@ def test_a_faulty_eval_file_still_leaves_the_leaderboard(programs, files, tmp_pa
     assert not (tmp_path / "s/best/model.safetensors").exists()
 
 
+@pytest.mark.slow
 def test_a_sweep_follows_files_outside_the_corpus(corpus, programs, tmp_path):
     faces = shutil.copytree(corpus / "face", tmp_path / "face")
     manifest = pl.read_csv(corpus / "samples.csv").filter(modality="face")

@@ -10,7 +10,7 @@ from torch import Tensor
 from fusion.errors import InputError
 from fusion.frontends.base import FACE, VOICE, FrontEnd, Wants
 from fusion.frontends.face import as_wanted
-from fusion.frontends.speech import Recording, Speech, as_speech, cropped
+from fusion.frontends.speech import FRAME_RATE, Recording, Speech, as_speech
 from fusion.io.checkpoints import restore
 from fusion.registry import rebuild
 from fusion.training.calibration import calibrate_complete, calibrate_incomplete
@@ -34,16 +34,28 @@ RENAMED = {
     r"^fusion\.dev_": "fusion.held_out_.",
     r"\.basis\.guesses\.": ".basis.pilots.",
 }
+ONSET = 0.1  # A cropped probe begins where the signal first reaches this share of its peak.
 
 
 class WholeRecordings(FrontEnd, name="whole_recordings"):
     """Format 1's matchers were trained on the mean of the channels, whatever it held."""
 
     def forward(self, samples: Sequence[Recording]) -> list[Any]:
-        return [cropped(s._replace(waveform=s.waveform.mean(0, keepdim=True))) for s in samples]
+        return [_cropped(s._replace(waveform=s.waveform.mean(0, keepdim=True))) for s in samples]
 
     def batch(self, samples: Sequence[Recording], wants: Wants) -> Speech:
         return as_speech(samples, wants)
+
+
+def _cropped(sample: Recording) -> Recording:
+    """Of one channel, the `seconds` from the first sound."""
+    waveform, rate, words, seconds, _ = sample
+    waveform = waveform[0] if waveform.numel() else waveform.new_zeros(rate // FRAME_RATE)
+    if seconds is not None:
+        start = int((waveform.abs() >= ONSET * waveform.abs().max()).byte().argmax())
+        waveform = waveform[start : start + max(1, round(seconds * rate))]
+        words = None if words is None else words - start / rate
+    return Recording(waveform[None], rate, words)
 
 
 class WholePhotographs(FrontEnd, name="whole_photographs"):

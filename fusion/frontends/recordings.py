@@ -19,7 +19,6 @@ from fusion.tensors import as_tensor, group_reduce, owners_of
 
 GAP_FRAMES = 4
 MIN_VOICED_FRAMES, MIN_VOICED_SHARE = 10, 0.01
-ONSET = 0.1  # A cropped probe begins where the signal first reaches this share of its peak.
 
 
 class Activity(NamedTuple):
@@ -46,17 +45,6 @@ def as_speech(samples: Sequence[Recording], wants: Wants) -> "Speech":
     waveforms = [resample(s.waveform[0], s.rate, wants.sample_rate) for s in samples]
     activity = [sample.activity for sample in samples if sample.activity is not None]
     return Speech(waveforms, [sample.words for sample in samples], wants.sample_rate, activity)
-
-
-def cropped(sample: Recording) -> Recording:
-    """Of one channel, the `seconds` from the first sound."""
-    waveform, rate, words, seconds, _ = sample
-    waveform = waveform[0] if waveform.numel() else waveform.new_zeros(rate // FRAME_RATE)
-    if seconds is not None:
-        start = int((waveform.abs() >= ONSET * waveform.abs().max()).byte().argmax())
-        waveform = waveform[start : start + max(1, round(seconds * rate))]
-        words = None if words is None else words - start / rate
-    return Recording(waveform[None], rate, words)
 
 
 def import_torchaudio() -> ModuleType:

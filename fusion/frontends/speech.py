@@ -22,14 +22,13 @@ from fusion.frontends.recordings import (
     Recording,
     Speech,
     as_speech,
-    cropped,
     resample,
     track_pitch,
 )
 from fusion.frontends.speech_quality import NO_SPEECH, problem_with_speech
 
 __all__ = [
-    "FRAME_RATE", "Recording", "Speech", "SpeechFrontEnd", "as_speech", "cropped", "track_pitch",
+    "FRAME_RATE", "Recording", "Speech", "SpeechFrontEnd", "as_speech", "track_pitch",
 ]  # fmt: skip
 
 #: An excerpt begins this long before the first vowel, and so after any breath.

@@ -104,9 +104,8 @@ def set_threshold(network: FusionNetwork, dev: HeldOut, point: OperatingPoint) -
     if point.far and dev.far_error_:
         point = OperatingPoint(far=point.far / math.exp(STANDARD_ERRORS * dev.far_error_))
     threshold = point.threshold(roc)
-    if (
-        point.prior is not None
-    ):  # Bayes's threshold is for the ratio as it is given, after limiting.
+    # Bayes's threshold is for the ratio as it is given, after limiting.
+    if point.prior is not None:
         inner = float(np.clip(threshold, *network.limits.tolist()))
         room = 1 - abs(threshold - inner) / REACH
         threshold = inner + (threshold - inner) / max(room, 1e-300)

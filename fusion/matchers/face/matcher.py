@@ -4,9 +4,10 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, normalize, pad
+from torch.nn.functional import normalize, pad
 
 from fusion.errors import InputError, require_count, require_positive
+from fusion.frontends.vision import resized
 from fusion.matchers.base import Matcher
 from fusion.matchers.face.nmf import NMF
 from fusion.matchers.face.views import degraded, edge_maps, gradient_histograms, misaligned
@@ -91,8 +92,7 @@ class FaceMatcher(Matcher, name="face"):
 
     def extract(self, samples: Sequence[Tensor]) -> list[Tensor]:
         """Grey images (height, width) from 0 to 1, as one row of pixels each; a blank has none."""
-        size = (self.height, self.width)
-        small = [interpolate(s[None, None], size, mode="bilinear", antialias=True) for s in samples]
+        small = [resized(sample[None], self.height, self.width) for sample in samples]
         pixels = torch.cat(small).flatten(1).clamp(min=0)
         visible = pixels.std(1) > 1e-4
         return list(pixels[visible].split(visible.long().tolist()))

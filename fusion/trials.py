@@ -1,6 +1,6 @@
 """The table of trials that matchers write and fusion reads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from torch import Tensor
 from fusion.errors import InputError
 
 UNLABELLED, IMPOSTOR, GENUINE, SPOOF = -1, 0, 1, 2
+QUALITY = "quality."  # How the name of every quality measure begins.
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,8 @@ class Trials:
 
     `ids` may hold `claim`, `subject`, `probe` and side information, all as text. Chimeric trials
     also have `<modality>.claim` and `<modality>.subject`. `accounting` counts what happened to
-    the rows on their way here, and `notes` says what else the user should know.
+    the rows on their way here, and `notes` says what else the user should know. `quality` has
+    measures of the samples, such as `quality.probe_seconds`, each (trials,) and NaN where unknown.
     """
 
     names: list[str]
@@ -28,6 +30,7 @@ class Trials:
     ids: pl.DataFrame = field(default_factory=pl.DataFrame)
     accounting: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    quality: dict[str, Tensor] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.scores.shape != (len(self.labels), len(self.names)):
@@ -83,10 +86,16 @@ class Trials:
                 return self
             rows = rows.nonzero()[:, 0]
         ids = self.ids[rows.cpu().numpy()] if self.ids.width else self.ids
-        return replace(self, scores=self.scores[rows], labels=self.labels[rows], ids=ids)
+        return replace(self._map(lambda values: values[rows]), ids=ids)
 
     def to(self, device: torch.device | str) -> "Trials":
-        return replace(self, scores=self.scores.to(device), labels=self.labels.to(device))
+        return self._map(lambda values: values.to(device))
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> "Trials":
+        quality = {name: change(values) for name, values in self.quality.items()}
+        return replace(
+            self, scores=change(self.scores), labels=change(self.labels), quality=quality
+        )
 
     @cached_property
     def people(self) -> Tensor | None:

@@ -36,6 +36,8 @@ class Dataset:
         populations: The scores that come from each set of people, if there are several.
         absent: Scores of matchers whose modality the corpus lacks.
         folds: Cross-validate dev in this many parts, for want of an eval split.
+        degraded: Dev's people again, with shorter probes and fewer enrolment samples. They teach
+            the model what quality does, and are in no result.
     """
 
     splits: dict[str, Trials]
@@ -45,6 +47,7 @@ class Dataset:
     populations: dict[str, list[str]] = field(default_factory=dict)
     absent: list[str] = field(default_factory=list)
     folds: int | None = None
+    degraded: Trials | None = None
 
     @property
     def problems(self) -> dict[str, str]:

@@ -53,10 +53,10 @@ class Equalizer(Normalizer):
         self.position = empty_buffer()
         self.start, self.log_rise = empty_parameter(), empty_parameter()
 
-    def _deviates(self, ascending: Tensor) -> tuple[Tensor, Tensor]:
+    def _deviates(self, ascending: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """Distinct knots, dense in both tails, and the normal deviate of each one's mid-rank."""
         reach = -ndtri(ascending.new_tensor(0.5 / len(ascending)))
-        grid = torch.linspace(-1, 1, self.knots, dtype=torch.float64, device=ascending.device)
+        grid = torch.linspace(-1, 1, count, dtype=torch.float64, device=ascending.device)
         knots = quantiles(ascending, ndtr(grid * reach)).unique_consecutive()
         ranks = sum(torch.searchsorted(ascending, knots, right=side) for side in (False, True))
         return knots, ndtri(knots.new_tensor(0.5 / len(ascending)) * ranks)
@@ -93,7 +93,7 @@ class HistogramEqualizer(Equalizer, name="histogram"):
         x, genuine = training_data(x, labels)
         best = min(x.T, key=lambda column: eer(column, genuine))
         reference = (sorted_values(best) - best.mean()) / spread(best)
-        curves = [self._deviates(sorted_values(column)) for column in x.T]
+        curves = [self._deviates(sorted_values(column), self.knots) for column in x.T]
         self._pass_through(x, [(at, quantiles(reference, ndtr(z))) for at, z in curves])
         return self
 
@@ -106,5 +106,6 @@ class ImpostorEqualizer(Equalizer, name="impostor"):
 
     def fit(self, x: Tensor, labels: Any) -> Self:
         x, genuine = training_data(x, labels)
-        self._pass_through(x, [self._deviates(sorted_values(c)) for c in x[~genuine].T])
+        impostors = map(sorted_values, x[~genuine].T)
+        self._pass_through(x, [self._deviates(column, self.knots) for column in impostors])
         return self

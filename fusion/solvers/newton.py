@@ -13,6 +13,7 @@ from fusion.errors import InputError
 MAX_STEPS = 60  # A well-posed fit needs about ten.
 STEP_HALVINGS = 14  # The line search looks down to this many halvings of Newton's step.
 BIAS_DAMPING = 1e-3  # Of the mean cost: the bias has no penalty, and maybe no curved row either.
+LONGEST_BIAS_STEP = 100  # With no curved row, a longer one would defeat the line search.
 #: Shares of its diagonal added in turn to a matrix that rounding may have made indefinite.
 JITTERS = (1e-12, 1e-9, 1e-6)
 SHARPENING, NARROWEST_CORNER = 3, 1e-3  # Sharpening faster leaves too few rows in the corner.
@@ -81,7 +82,7 @@ def minimise(
         scaled = rows.index_select(0, curved).mul_(curvature[curved, None].sqrt())
         hessian = scaled.T @ scaled
         hessian.diagonal().add_(ridge)
-        hessian[0, 0] += BIAS_DAMPING * cost.mean()
+        hessian[0, 0] += BIAS_DAMPING * cost.mean() + gradient[0].abs() / LONGEST_BIAS_STEP
         if non_negative:
             step = _bounded_step(hessian, gradient, lowest - w)
         else:

@@ -100,7 +100,7 @@ class FusionModel(RegisteredModule, name="fusion_model"):
 
         sample = sample_per_class(genuine, MAX_TRAINING_TRIALS, self.seed)
         training = scores[sample], genuine[sample], folds.take(sample)
-        tree, *fold_trees = fit_trees(tree, *training, bool(dev.chimeric_modalities), cache)
+        tree, *fold_trees = fit_trees(tree, scores[sample], dev.labels[sample], folds.take(sample), bool(dev.chimeric_modalities), cache)
         self.network_, self.held_out_ = FusionNetwork(tree), HeldOut(fold_trees, folds.unit)
         schedule = self.finetune_steps, self.learning_rate
         self.finetune_steps_ = finetune_trees(tree, self.held_out_, *training, *schedule)

@@ -19,6 +19,7 @@ from fusion.registry import RegisteredModule
 from fusion.solvers.selection import ALIGNING_TRIALS, alignment
 from fusion.splits import Folds
 from fusion.tensors import equal_rows, group_reduce, sample_per_class, sorted_values, spread
+from fusion.trials import GENUINE
 
 #: A fuser that is not monotone only sees inputs between these impostor and genuine quantiles.
 TRUSTED = (0.05, 0.95)
@@ -38,19 +39,19 @@ class CrossFittedStep(RegisteredModule):
 
 
 def fit_trees(
-    tree: Tree, scores: Tensor, genuine: Tensor, folds: Folds, chimeric: bool, cache: Cache | None
+    tree: Tree, scores: Tensor, labels: Tensor, folds: Folds, chimeric: bool, cache: Cache | None
 ) -> list[Tree]:
     """The whole's tree, then each fold's. A step learns from the earlier ones' out-of-fold outputs.
 
     A `cache` keeps each step, for runs that fit many trees with steps in common.
     """
-    _learn_inputs(tree, scores, genuine, folds)
+    _learn_inputs(tree, scores, labels == GENUINE, folds)
     stray = (scores < tree.fences[0]) | (scores > tree.fences[1])
     columns, by_step = tree.orient(scores.masked_fill(stray, torch.nan)), []
     for step in tree.steps:
         x = step.gather(columns)
-        fit = partial(_fit_step, step, x, genuine, folds, chimeric)
-        data = x, genuine, folds.training, folds.held_out, chimeric
+        fit = partial(_fit_step, step, x, labels, folds, chimeric)
+        data = x, labels, folds.training, folds.held_out, chimeric
         by_step.append((cache.fitted(step, data, fit, x.device) if cache else fit()).fits)
         columns[step.name] = x.new_full((len(x),), torch.nan)
         for fold, fold_step in enumerate(by_step[-1][1:]):
@@ -95,8 +96,9 @@ def _clearly_lower(scores: Tensor, genuine: Tensor) -> bool:
 
 
 def _fit_step(
-    step: Step, x: Tensor, genuine: Tensor, folds: Folds, chimeric: bool
+    step: Step, x: Tensor, labels: Tensor, folds: Folds, chimeric: bool
 ) -> CrossFittedStep:
+    genuine = labels == GENUINE
     rows = _training_rows(step, x, genuine, folds)
     filled = torch.where(x.isnan(), x.nanmedian(0).values, x)
     normalised = step.normalizer.fit(filled[rows], genuine[rows])(filled)
@@ -106,7 +108,7 @@ def _fit_step(
     if chimeric:  # Pairing repeats each modality's trials, which are no more evidence for that.
         rows = rows[_first_of_equal(filled[rows], genuine[rows])]
     prepared, genuine, folds = step.prepare(x[rows]), genuine[rows], folds.take(rows)
-    fusers = step.fuser.cross_fit(prepared, genuine, folds)
+    fusers = step.fuser.cross_fit(prepared, labels[rows], folds)
     sample = sample_per_class(genuine, ALIGNING_TRIALS, 0)
     outputs = torch.stack([fuser(prepared[sample]) for fuser in (step.fuser, *fusers)])
     lines = alignment(outputs[1:], outputs[0], genuine[sample], folds.take(sample))

@@ -1,14 +1,18 @@
 import copy
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from torch import Tensor
 
 from fusion.registry import RegisteredModule
 from fusion.splits import Folds
+from fusion.trials import GENUINE
 
 
 class Fuser(RegisteredModule):
     """Maps normalised scores (trials, inputs) to one score (trials,), higher for genuine."""
+
+    #: Whether `fit` gets the codes of `Trials.labels`, and not a mask of the genuine trials.
+    tells_spoofs_apart: ClassVar[bool] = False
 
     @property
     def monotone(self) -> bool:
@@ -22,8 +26,9 @@ class Fuser(RegisteredModule):
     def fit(self, x: Tensor, labels: Any) -> Self:
         raise NotImplementedError
 
-    def cross_fit(self, x: Tensor, genuine: Tensor, folds: Folds) -> list[Self]:
+    def cross_fit(self, x: Tensor, labels: Tensor, folds: Folds) -> list[Self]:
         """Fit on all the trials, and return a fitted copy for each fold's training trials."""
-        copies = [copy.deepcopy(self).fit(x[rows], genuine[rows]) for rows in folds.training]
-        self.fit(x, genuine)
+        labels = labels if self.tells_spoofs_apart else labels == GENUINE
+        copies = [copy.deepcopy(self).fit(x[rows], labels[rows]) for rows in folds.training]
+        self.fit(x, labels)
         return copies

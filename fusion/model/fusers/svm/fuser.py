@@ -13,13 +13,18 @@ from fusion.model.fusers.svm.primal import decision_values
 from fusion.model.fusers.svm.search import Search
 from fusion.registry import empty_parameter
 from fusion.splits import Folds, make_folds
-from fusion.trials import Trials
+from fusion.trials import GENUINE, SPOOF, Trials
 
 AUTO = "auto"
+MIN_OF_A_KIND = 10  # With fewer spoofs or other people in a fold, all impostors are one class.
+SHARPNESS = 5.0  # Of the soft minimum of two margins.
 
 
 class KernelSVM(Fuser, name="svm"):
     """A soft-margin SVM: min ½|w|² + C Σ max(0, 1 − y f(x)), solved in the primal.
+
+    If some labels are 2, for spoofs, the monotone kernel has one margin against other people and
+    another, `against_spoofs_`. The output is their soft minimum, so a trial must clear both.
 
     Args:
         C: The cost of the hinge loss. `auto` chooses it on folds; `C_` is the value used.
@@ -34,6 +39,7 @@ class KernelSVM(Fuser, name="svm"):
 
     C_: float
     gamma_: float
+    against_spoofs_: "KernelSVM | None"
 
     def __init__(
         self,
@@ -58,6 +64,7 @@ class KernelSVM(Fuser, name="svm"):
         plain = {"monotone": Monotone, "rbf": Rbf, "linear": Basis}
         self.basis = plain[kernel]() if kernel in plain else Polynomial(degree, coef0)
         self.weight, self.bias = empty_parameter(), empty_parameter()
+        self.against_spoofs_ = None
 
     @property
     def monotone(self) -> bool:
@@ -71,22 +78,38 @@ class KernelSVM(Fuser, name="svm"):
         folds = Folds(genuine[None][:0], genuine, "nothing")
         if AUTO in (self.C, self.gamma):
             folds = make_folds(Trials([], x[:, :0], genuine), 0)
-        self.cross_fit(x, genuine, folds)
+        self.cross_fit(x, torch.as_tensor(labels, device=x.device), folds)
         return self
 
     @torch.no_grad()
-    def cross_fit(self, x: Tensor, genuine: Tensor, folds: Folds) -> list[Self]:
-        search = Search(self, x, genuine, folds)
+    def cross_fit(self, x: Tensor, labels: Tensor, folds: Folds) -> list[Self]:
+        genuine, spoof = labels == GENUINE, labels == SPOOF
+        self.against_spoofs_ = None
+        kinds = torch.stack([spoof, ~spoof & ~genuine])
+        training = torch.cat([torch.ones_like(spoof)[None], folds.training])
+        if not self.monotone or (training[:, None] & kinds).sum(2).min() < MIN_OF_A_KIND:
+            return self._fit_margin(Search(self, x, genuine, folds, torch.ones_like(spoof)))
+        by_fold = self._fit_margin(Search(self, x, genuine, folds, ~spoof))
+        second = type(self)(**self.settings() | {"C": self.C_, "gamma": self.gamma_})
+        seconds = second._fit_margin(Search(second, x, genuine, folds, genuine | spoof))
+        for svm, against_spoofs in zip([self, *by_fold], [second, *seconds], strict=True):
+            svm.against_spoofs_ = against_spoofs
+        return by_fold
+
+    def _fit_margin(self, search: Search) -> list[Self]:
         C = None if self.C == AUTO else float(self.C)
-        usual = self.basis.usual_gamma(x.shape[1])
+        usual = self.basis.usual_gamma(search.x.shape[1])
         gamma = usual if self.gamma is None or self.gamma == AUTO else float(self.gamma)
         chosen = search.best(C, gamma, vary_gamma=self.gamma == AUTO and self.kernel != "linear")
         self.C_, self.gamma_ = chosen.C, chosen.gamma
-        by_fold = [copy.deepcopy(self) for _ in folds.training]
+        by_fold = [copy.deepcopy(self) for _ in search.folds.training]
         for svm, (basis, w) in zip([self, *by_fold], search.finish(chosen), strict=True):
             svm.basis, svm.bias, svm.weight = basis, nn.Parameter(w[0]), nn.Parameter(w[1:].clone())
         return by_fold
 
     def forward(self, x: Tensor) -> Tensor:
         weight = self.weight.clamp(min=0) if self.monotone else self.weight
-        return decision_values(self.basis, x.to(weight.dtype), weight, self.bias).to(x.dtype)
+        values = decision_values(self.basis, x.to(weight.dtype), weight, self.bias).to(x.dtype)
+        if self.against_spoofs_ is None:
+            return values
+        return -torch.logaddexp(-SHARPNESS * values, -SHARPNESS * self.against_spoofs_(x)) / SHARPNESS

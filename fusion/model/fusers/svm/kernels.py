@@ -28,7 +28,7 @@ class Basis(RegisteredModule):
         return 1 / inputs
 
     def learn_features(self, x: Tensor, genuine: Tensor) -> None:
-        """Fit the first features, if they are classifiers themselves. Each fold fits its own."""
+        """Fit the first features, if they depend on the labels. Each fold fits its own."""
 
     def learned_features(self, x: Tensor) -> Tensor:
         return x[:, :0]

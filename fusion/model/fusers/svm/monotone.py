@@ -1,68 +1,82 @@
 """Kernel features that never fall when an input rises, so non-negative weights are monotone."""
 
 import math
+from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import logsigmoid, pad
+from torch.special import ndtr
 
 from fusion.model.fusers.svm.kernels import Basis
-from fusion.model.fusers.svm.pilots import PilotFusions
+from fusion.model.normalizers import Equalizer
 from fusion.registry import empty_buffer
-from fusion.tensors import spread
+from fusion.tensors import sorted_values, spread
 
-STEPS, PAIR_STEPS = 10, 4
-MAX_PAIRED_INPUTS = 6
-SHARPNESS = 10.0  # Of a step, at gamma = 1.
-# A larger feature needs a smaller weight, so the penalty on the weights favours it.
-PILOT_GAINS, PAIR_GAIN = (15.0, 5.0), 2.0
-REACH = 2.0
+STEPS, STEP_RANGE = 16, 2.0  # The steps stand evenly within this many deviations of the middle.
+BANDWIDTH = 0.2  # Of the logistic kernel that smooths a distribution, in its deviations.
+OUTER_KNOTS = (2, 6, 40)  # Bandwidths beyond its ends.
+MOST_EVIDENCE = 10.0  # Nats. Dev sets seldom show that a score is rarer than this says.
+
+
+class LowerTail(Equalizer):
+    """log P(a training score is lower), smoothed so that it goes on beyond the lowest of them."""
+
+    def fit(self, x: Tensor, labels: Any = None) -> Self:
+        columns = zip(x.T, BANDWIDTH * spread(x), strict=True)
+        self._pass_through(x, [self._curve(column, width) for column, width in columns])
+        return self
+
+    def _curve(self, scores: Tensor, bandwidth: Tensor) -> tuple[Tensor, Tensor]:
+        ascending = sorted_values(scores)
+        centres, deviates = self._deviates(ascending, self.knots - 2 * len(OUTER_KNOTS))
+        # Each centre stands for the scores that are nearer to it in rank than to another.
+        ranks = ndtr(deviates)
+        shares = pad(pad((ranks[1:] + ranks[:-1]) / 2, (1, 0)), (0, 1), value=1.0).diff()
+        beyond = bandwidth * scores.new_tensor(OUTER_KNOTS)
+        knots = torch.cat([centres[0] - beyond.flip(0), centres, centres[-1] + beyond])
+        below = logsigmoid((knots[:, None] - centres) / bandwidth)
+        return knots, (below + shares.log()).logsumexp(1)
 
 
 class Monotone(Basis):
-    """Each input is scaled so that the median impostor is at 0 and the median genuine trial at 1.
+    """An additive kernel, with two kinds of feature for each input.
 
-    The features are the two pilot fusions, which are all that a small C uses; each
-    input, saturating gently; soft steps along each input; and products of two inputs' steps, which
-    say that both must be high.
+    Its tail evidence says how rare so low a score is among genuine trials, how rare so high a one
+    is among impostors, and the sum of the two. These put all inputs on one scale and need few
+    trials. Soft steps along the input can give its effect any rising shape.
     """
 
     non_negative = True
 
     def __init__(self) -> None:
         super().__init__()
-        self.pilots, self.span = PilotFusions(), empty_buffer()
+        self.genuine_tail, self.impostor_tail, self.span = LowerTail(), LowerTail(), empty_buffer()
 
     def usual_gamma(self, inputs: int) -> float:
         return 1.0
 
     def learn_features(self, x: Tensor, genuine: Tensor) -> None:
-        self.pilots.fit(x, genuine)
+        self.genuine_tail.fit(x[genuine])
+        self.impostor_tail.fit(-x[~genuine])
 
     def learned_features(self, x: Tensor) -> Tensor:
-        return self.pilots(x) * x.new_tensor(PILOT_GAINS)
+        against = (self.genuine_tail(x) / MOST_EVIDENCE).tanh()
+        in_favour = (self.impostor_tail(-x) / -MOST_EVIDENCE).tanh()
+        return torch.cat([against, in_favour, against + in_favour], 1)
 
     def place(self, x: Tensor, genuine: Tensor, gamma: float) -> None:
-        low, high = x[~genuine].median(0).values, x[genuine].median(0).values
-        self.origin, self.span = low, torch.maximum(high - low, spread(x) / 2)
-        self.log_scale = nn.Parameter(torch.full_like(low, math.log(SHARPNESS * math.sqrt(gamma))))
+        """By the mean and the deviation that the scores would have if the classes were balanced."""
+        sides = x[genuine], x[~genuine]
+        self.origin = (sides[0].mean(0) + sides[1].mean(0)) / 2
+        squares = [(side - self.origin).square().mean(0) for side in sides]
+        self.span = ((squares[0] + squares[1]) / 2).sqrt().where(x.amax(0) > x.amin(0), 1.0)
+        sharpness = math.sqrt(gamma) * STEPS / STEP_RANGE
+        self.log_scale = nn.Parameter(torch.full_like(self.origin, math.log(sharpness)))
 
     def forward(self, x: Tensor) -> Tensor:
-        position = (x - self.origin) / self.span
-        features = [
-            self.learned_features(x),
-            REACH * ((position - 0.5) / REACH).tanh(),
-            self._steps(position, 0, STEPS).flatten(1) / math.sqrt(STEPS),
-        ]
-        if x.shape[1] <= MAX_PAIRED_INPUTS:
-            steps = self._steps(position, 0.1, PAIR_STEPS) * math.sqrt(PAIR_GAIN / PAIR_STEPS)
-            for first in range(1, x.shape[1]):
-                pairs = steps[:, first, :, None] * steps[:, None, :first].flatten(2)
-                features.append(pairs.flatten(1))
-        return torch.cat(features, 1)
-
-    def _steps(self, position: Tensor, inset: float, count: int) -> Tensor:
-        """(trials, inputs, count), evenly placed between the two medians."""
-        places = position.new_tensor(np.linspace(inset, 1 - inset, count).tolist())
         sharpness = self.log_scale.exp()
-        return ((position * sharpness)[..., None] - sharpness[:, None] * places).sigmoid_()
+        places = torch.linspace(-STEP_RANGE, STEP_RANGE, STEPS, dtype=x.dtype, device=x.device)
+        position = (x - self.origin) * (sharpness / self.span)
+        steps = (position[..., None] - sharpness[:, None] * places).sigmoid_()
+        return torch.cat([self.learned_features(x), steps.flatten(1) / math.sqrt(STEPS)], 1)

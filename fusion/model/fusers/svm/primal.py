@@ -1,7 +1,7 @@
 """Solving the SVM's primal problem on the trials that matter, in as few features as it needs."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from fusion.model.fusers.svm.kernels import Basis, CentredKernel, Whitening
@@ -24,7 +24,7 @@ FAST_GAIN, DISTRUST = 6, 5
 LIMIT_ALLOWANCES = 2  # Going past the limit costs far more than a doubling, so it must gain more.
 
 
-def decision_values(basis: Basis, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def decision_values(basis: nn.Module, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return in_blocks(lambda block: basis(block) @ weight, x, len(weight)) + bias
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 #: The values tried: C times the number of trials, and gamma over its usual value.
 TOTAL_COSTS, GAMMA_FACTORS = (120, 2000, 30_000), (0.25, 4)
-PILOT_COSTS = (0.5, 8)  # Tried first with the monotone kernel, which then keeps to its pilots.
+MONOTONE_COSTS = (4000, 400, 40_000)  # The first, best over the fusion suite, is the one to beat.
 SEPARATED = 0.9  # With every margin above this there is no loss left for a larger C to lower.
 #: Beyond the first the exact kernel is quicker, unless the trials are too many for it.
 USUAL_CENTRES, MOST_CENTRES = 256, 1024
@@ -37,26 +37,32 @@ class Candidate(NamedTuple):
 
 
 class Search:
-    """The fits of one gamma share their features, and each starts from a neighbour's solution."""
+    """The fits of one gamma share their features, and each starts from a neighbour's solution.
 
-    def __init__(self, svm: "KernelSVM", x: Tensor, genuine: Tensor, folds: Folds) -> None:
-        self.x, self.genuine, self.folds, self.gap = x, genuine, folds, svm.tol
+    Only the `used` trials are fitted, each at the cost that it has among all of them.
+    """
+
+    def __init__(
+        self, svm: "KernelSVM", x: Tensor, genuine: Tensor, folds: Folds, used: Tensor
+    ) -> None:
+        self.x, self.genuine, self.folds = x[used], genuine[used], folds.take(used)
+        self.gap, self.trials = svm.tol, len(x)
         self.exact = svm.max_centres is None and len(x) <= MAX_TRIALS
         self.centres = svm.max_centres or (USUAL_CENTRES if self.exact else MOST_CENTRES)
         self.bases, self.shares = [], []
         for rows in (torch.ones_like(genuine), *folds.training):
             self.bases.append(copy.deepcopy(svm.basis))
-            self.bases[-1].learn_features(x[rows], genuine[rows])
+            self.bases[-1].learn_features(x[rows & used], genuine[rows & used])
             share = rows.double()
             if svm.balanced:
                 share[rows] = balancing_weights(genuine[rows])
             # A fold has the whole's total cost, so that its fit is on the same scale.
-            self.shares.append(share / share.mean())
-        self.learned = [basis.learned_features(x) for basis in self.bases]
+            self.shares.append((share / share.mean())[used])
+        self.learned = [basis.learned_features(self.x) for basis in self.bases]
 
     def best(self, C: float | None, gamma: float, vary_gamma: bool) -> Candidate:
-        totals = PILOT_COSTS * self.bases[0].non_negative + TOTAL_COSTS
-        costs = [C] if C else [total / len(self.x) for total in totals]
+        totals = MONOTONE_COSTS if self.bases[0].non_negative else TOTAL_COSTS
+        costs = [C] if C else [total / self.trials for total in totals]
         best = next(self._path(gamma, costs)) if C else self._choose(self._path(gamma, costs))
         if vary_gamma:
             others = [next(self._path(gamma * factor, [best.C])) for factor in GAMMA_FACTORS]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fusion.errors import InputError
+from fusion.format1.svm import MonotoneSVM
 from fusion.frontends.base import FACE, VOICE, FrontEnd, Wants
 from fusion.frontends.face import as_wanted
 from fusion.frontends.speech import FRAME_RATE, Recording, Speech, as_speech
@@ -32,7 +33,6 @@ RENAMED = {
     r"^fusion\.(line|threshold)": r"fusion.network_.\1",
     r"^fusion\.fold_trees\.(\d+)": r"fusion.held_out_.trees.\1.steps",
     r"^fusion\.dev_": "fusion.held_out_.",
-    r"\.basis\.guesses\.": ".basis.pilots.",
 }
 ONSET = 0.1  # A cropped probe begins where the signal first reaches this share of its peak.
 
@@ -136,6 +136,8 @@ def _with_learned(value: Any) -> Any:
     value = {key: _with_learned(item) for key, item in value.items()}
     if value.keys() == {"part", "settings"}:
         settings, value["learned"] = value["settings"], {}
+        if value["part"] == "svm" and settings["kernel"] == "monotone":
+            return _part(MonotoneSVM.registered_name, C=settings["C"])
         if value["part"] == "svm":
             value["learned"] = {"C_": settings["C"], "gamma_": settings["gamma"]}
         elif value["part"] == "embedding":

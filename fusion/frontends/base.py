@@ -1,10 +1,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from fusion.registry import RegisteredModule
 
 VOICE, FACE = "voice", "face"
+#: The quality of one sample, by the names in its front end's `measures`.
+Measures = dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,9 @@ class Problem:
 class FrontEnd(RegisteredModule, name="vectors"):
     """Serves every matcher of one modality. This one passes embeddings on as they are."""
 
+    #: What `measure` gives, each on a scale on which its effect on a score is roughly linear.
+    measures: ClassVar[tuple[str, ...]] = ()
+
     def fit(self, samples: Sequence[Any]) -> Self:
         """Learn from the matchers' training samples, each of which is decoded on access."""
         return self
@@ -32,6 +37,10 @@ class FrontEnd(RegisteredModule, name="vectors"):
     def forward(self, samples: Sequence[Any]) -> list[Any]:
         """For each decoded sample, the part that is worth comparing, or else a `Problem`."""
         return list(samples)
+
+    def measure(self, sample: Any) -> Measures:
+        """The quality of a usable result of `forward`."""
+        return {}
 
     def batch(self, samples: Sequence[Any], wants: Wants) -> Any:
         """What `Matcher.extract` gets, from the usable results of `forward`."""

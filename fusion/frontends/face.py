@@ -1,14 +1,15 @@
 """The front end of the face matchers."""
 
+import math
 from collections.abc import Sequence
 from statistics import median, mode
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, normalize
 
-from fusion.frontends.base import FrontEnd, Problem, Wants
+from fusion.frontends.base import FrontEnd, Measures, Problem, Wants
 from fusion.frontends.face_finder import face_width, fills_frame, find_faces
 from fusion.frontends.face_quality import detail, exposure_fault, grain, layout, middle
 from fusion.frontends.vision import aligned, grey, without_padding
@@ -30,6 +31,14 @@ LEAST_DETAIL, MOST_GRAIN = 0.6, 0.45
 BLURRED, NOISY = 0.6, 2  # Times the training faces' medians: the limits for a poor camera's corpus.
 NO_FACE = Problem("no face was found")
 SEVERAL_FACES = Problem("several faces of similar size were found")
+LOG_PIXELS, LOG_SHARPNESS = "log_pixels", "log_sharpness"
+
+
+class Face(NamedTuple):
+    """A framed face (channels, height, width), and its width in pixels in the photograph."""
+
+    image: Tensor
+    width: float
 
 
 class FaceFrontEnd(FrontEnd, name="face_front_end"):
@@ -44,6 +53,8 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
         places_: Where such crops have their landmarks, in the form of `PLACES`.
         least_detail_, most_grain_: The limits of blur and noise.
     """
+
+    measures = LOG_PIXELS, LOG_SHARPNESS
 
     crop_size_: list[int] | None = None
     least_likeness_: float = 0.0
@@ -100,16 +111,20 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
         return likeness
 
     @torch.no_grad()
-    def forward(self, samples: Sequence[Tensor]) -> list[Tensor | Problem]:
+    def forward(self, samples: Sequence[Tensor]) -> list[Face | Problem]:
         return [self._cleaned(image) for image in samples]
 
-    def batch(self, samples: Sequence[Tensor], wants: Wants) -> list[Tensor]:
-        return [as_wanted(image, wants) for image in samples]
+    def measure(self, sample: Face) -> Measures:
+        return {LOG_PIXELS: math.log(sample.width), LOG_SHARPNESS: math.log(detail(sample.image))}
 
-    def _cleaned(self, image: Tensor) -> Tensor | Problem:
-        face = self._crop(image, self.crop_size_) if self.crop_size_ else _aligned_face(image)
-        if isinstance(face, Problem):
-            return face
+    def batch(self, samples: Sequence[Face], wants: Wants) -> list[Tensor]:
+        return [as_wanted(face.image, wants) for face in samples]
+
+    def _cleaned(self, image: Tensor) -> Face | Problem:
+        found = self._crop(image, self.crop_size_) if self.crop_size_ else _aligned_face(image)
+        if isinstance(found, Problem):
+            return found
+        face = found.image
         if len(self.mean_layout) and layout(face) @ self.mean_layout < self.least_likeness_:
             return Problem("the face is too unlike the training faces")
         if fault := exposure_fault(face):
@@ -119,35 +134,33 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
         if grain(face) > self.most_grain_:
             return Problem("the face is too noisy")
         deviation, mean = torch.std_mean(middle(face), correction=0)
-        return ((face - mean) * (DEVIATION / deviation) + LEVEL).clamp(0, 1)
+        return Face(((face - mean) * (DEVIATION / deviation) + LEVEL).clamp(0, 1), found.width)
 
-    def _crop(self, image: Tensor, size: list[int]) -> Tensor | Problem:
+    def _crop(self, image: Tensor, size: list[int]) -> Face | Problem:
         """The image framed as the training crops were, if it shows what they did."""
         if list(image.shape[1:]) != size:
             image = without_padding(image)
+        usual_width = face_width(_points(image, self.places_, *image.shape[1:]))
         if layout(image) @ self.mean_layout >= SURE_LIKENESS:
-            return image
+            return Face(image, usual_width)
         faces = find_faces(image)
         if len(faces) > 1:
             return SEVERAL_FACES
-        usual_width = face_width(_points(image, self.places_, *image.shape[1:]))
-        if faces and face_width(faces[0]) < LOOSE * usual_width:
-            image = _framed(image, faces[0], self.places_, *size)
-        elif not faces and not fills_frame(image):
-            return NO_FACE
-        return image
+        if faces and (width := face_width(faces[0])) < LOOSE * usual_width:
+            return Face(_framed(image, faces[0], self.places_, *size), width)
+        return Face(image, usual_width) if faces or fills_frame(image) else NO_FACE
 
 
 def as_wanted(image: Tensor, wants: Wants) -> Tensor:
     return image.expand(3, -1, -1) if wants.colour else grey(image)
 
 
-def _aligned_face(image: Tensor) -> Tensor | Problem:
+def _aligned_face(image: Tensor) -> Face | Problem:
     image = without_padding(image)
     faces = find_faces(image)
     if len(faces) != 1:
         return SEVERAL_FACES if faces else NO_FACE
-    return _framed(image, faces[0], PLACES, HEIGHT, WIDTH)
+    return Face(_framed(image, faces[0], PLACES, HEIGHT, WIDTH), face_width(faces[0]))
 
 
 def _framed(

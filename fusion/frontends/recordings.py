@@ -22,10 +22,14 @@ MIN_VOICED_FRAMES, MIN_VOICED_SHARE = 10, 0.01
 
 
 class Activity(NamedTuple):
-    """For each frame, whether it is speech, and its F0 in Hz (0 where unvoiced or not speech)."""
+    """For each frame, whether it is speech, and its F0 in Hz (0 where unvoiced or not speech).
+
+    `noise` is the power of the pauses over that of the speech.
+    """
 
     spoken: Tensor
     pitch: Tensor
+    noise: Tensor
 
 
 class Recording(NamedTuple):

@@ -1,5 +1,6 @@
 """The front end of the voice matchers: it finds the speech in a recording, or says why not."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from fusion.frontends.activity import Analysis, analyse
-from fusion.frontends.base import FrontEnd, Problem, Wants
+from fusion.frontends.base import FrontEnd, Measures, Problem, Wants
 from fusion.frontends.cleaning import without_lines, without_offset, without_padding
 from fusion.frontends.levels import (
     FRAME_RATE,
@@ -33,6 +34,8 @@ __all__ = [
 
 #: An excerpt begins this long before the first vowel, and so after any breath.
 CONSONANT_FRAMES = 10
+LOG_SECONDS, SNR_DB = "log_seconds", "snr_db"
+HARMLESS_NOISE = 1e-4  # The ratio levels off at 40 dB, beyond which no matcher gains.
 
 
 class Channel(NamedTuple):
@@ -45,6 +48,8 @@ class Channel(NamedTuple):
 
 class SpeechFrontEnd(FrontEnd, name="speech_front_end"):
     """It learns nothing, so what it refuses does not depend on what a model was trained on."""
+
+    measures = LOG_SECONDS, SNR_DB
 
     def forward(self, samples: Sequence[Recording]) -> list[Any]:
         found = best_channels(samples)
@@ -60,6 +65,12 @@ class SpeechFrontEnd(FrontEnd, name="speech_front_end"):
             sample, channel = excerpts.get(i, sample), again.get(i, found[i])
             results.append(channel if isinstance(channel, Problem) else _speech(sample, channel))
         return results
+
+    def measure(self, sample: Recording) -> Measures:
+        assert sample.activity is not None
+        seconds = int(sample.activity.spoken.sum()) / FRAME_RATE
+        noise = float(sample.activity.noise) + HARMLESS_NOISE
+        return {LOG_SECONDS: math.log(seconds), SNR_DB: -10 * math.log10(noise)}
 
     def batch(self, samples: Sequence[Recording], wants: Wants) -> Speech:
         return as_speech(samples, wants)
@@ -110,13 +121,13 @@ def _speech(sample: Recording, channel: Channel) -> Recording:
     frames = channel.analysis.spoken.nonzero()[:, 0]
     kept = slice(int(frames[0]), int(frames[-1]) + 1)
     spoken, power = channel.analysis.spoken[kept], channel.analysis.power[kept]
+    noise = noise_floor(power, spoken)
     # The pitch in the pauses is that of other voices or of music.
-    clear = above_noise(power, noise_floor(power, spoken), PEAK_OVER_LEVEL)
-    pitch = channel.analysis.pitch[kept] * clear
+    pitch = channel.analysis.pitch[kept] * above_noise(power, noise, PEAK_OVER_LEVEL)
     start, end = (frame * sample.rate // FRAME_RATE for frame in (kept.start, kept.stop))
     waveform = channel.waveform[start:end]
     if not spoken.all():
         gain = moving_sum(spoken, 1).clamp(max=1).float()
         waveform = waveform * interpolate(gain[None, None], len(waveform), mode="linear")[0, 0]
     words = _shifted(sample.words, channel.start + start, sample.rate)
-    return Recording(waveform[None], sample.rate, words, activity=Activity(spoken, pitch))
+    return Recording(waveform[None], sample.rate, words, activity=Activity(spoken, pitch, noise))

@@ -1,11 +1,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from fusion.frontends.base import FrontEnd, Problem, Wants
+from fusion.frontends.base import FrontEnd, Measures, Problem, Wants
 from fusion.registry import RegisteredModule
 
 
@@ -63,14 +63,22 @@ class Matcher(RegisteredModule):
         raise NotImplementedError
 
 
+class Extracted(NamedTuple):
+    """For each sample, each matcher's features or the front end's problem, and any measures."""
+
+    features: dict[str, list[Tensor | Problem]]
+    measures: list[Measures]
+
+
 @torch.no_grad()
 def extract(
     front_end: FrontEnd, matchers: Mapping[str, Matcher], decoded: Sequence[Any]
-) -> dict[str, list[Tensor | Problem]]:
-    """Each matcher's features of samples of one modality, or the front end's problem with them."""
+) -> Extracted:
+    """All that is kept of samples of one modality."""
     cleaned = front_end(decoded)
+    measures = [{} if isinstance(s, Problem) else front_end.measure(s) for s in cleaned]
     if not (usable := [sample for sample in cleaned if not isinstance(sample, Problem)]):
-        return dict.fromkeys(matchers, cleaned)
+        return Extracted(dict.fromkeys(matchers, cleaned), measures)
     batches = {
         wants: front_end.batch(usable, wants) for wants in {m.wants for m in matchers.values()}
     }
@@ -78,7 +86,7 @@ def extract(
     for name, matcher in matchers.items():
         features = iter(matcher.extract(batches[matcher.wants]))
         found[name] = [s if isinstance(s, Problem) else next(features) for s in cleaned]
-    return found
+    return Extracted(found, measures)
 
 
 def problem_with(features: Tensor | Problem, name: str, matcher: Matcher) -> Problem | None:

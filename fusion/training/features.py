@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from fusion.datasets.sample import Sample
 from fusion.errors import InputError, blaming
-from fusion.frontends.base import FrontEnd, Problem
+from fusion.frontends.base import FrontEnd, Measures, Problem
 from fusion.io.cache import Cache, package_code, plugin_code
 from fusion.io.checkpoints import digest
 from fusion.matchers.base import Matcher, extract
@@ -43,12 +43,16 @@ def _threads(count: int) -> Iterator[ThreadPoolExecutor]:
 
 @dataclass(frozen=True)
 class FeatureStore:
-    """Features are keyed on the sample, its front end, and the matcher's encoder as it is now."""
+    """Features are keyed on the sample, its front end, and the matcher's encoder as it is now.
+
+    The front end's measures of quality are taken in the same pass, and kept beside them.
+    """
 
     front_ends: Mapping[str, FrontEnd]
     matchers: Mapping[str, Matcher]
     cache: Cache
     device: torch.device
+    _measured: dict[str, Measures] = field(default_factory=dict)
 
     def recipe(self, name: str) -> str:
         matcher = self.matchers[name]
@@ -84,9 +88,29 @@ class FeatureStore:
         matchers = {name: self.matchers[name] for name in recipes}
         decoded = [sample.read(self.device) for sample in batch]
         front_end = self.front_ends[batch[0].modality]
-        for name, features in extract(front_end, matchers, decoded).items():
+        extracted = extract(front_end, matchers, decoded)
+        if front_end.measures:
+            for key, measures in zip(self._measure_keys(batch), extracted.measures, strict=True):
+                self.cache.write("measures", key, measures)
+                self._measured[key] = measures
+        for name, features in extracted.features.items():
             for sample, found in zip(batch, _on_host(features), strict=True):
                 self.cache.write("features", digest(recipes[name], sample.version), found)
+
+    def _measure_keys(self, samples: Sequence[Sample]) -> list[str]:
+        code = package_code(*FEATURE_CODE)
+        recipes = {modality: digest(code, end) for modality, end in self.front_ends.items()}
+        return [digest(recipes[sample.modality], sample.version) for sample in samples]
+
+    def measures(self, samples: Sequence[Sample]) -> dict[Sample, Measures]:
+        keys = dict(zip(samples, self._measure_keys(samples), strict=True))
+        for sample, key in keys.items():
+            if self.front_ends[sample.modality].measures and key not in self._measured:
+                if (stored := self.cache.read("measures", key)) is None:
+                    self._extract({}, [sample])
+                else:
+                    self._measured[key] = stored
+        return {sample: self._measured.get(key, {}) for sample, key in keys.items()}
 
     def reader(self, name: str) -> Callable[[Sample], Tensor | Problem]:
         recipe = self.recipe(name)

@@ -31,7 +31,7 @@ def cleaned(picture, device="cpu"):
 
 
 def likeness(first, second):
-    first, second = (grey(face)[28:98, 18:74].flatten() for face in (first, second))
+    first, second = (grey(face.image)[28:98, 18:74].flatten() for face in (first, second))
     return cosine_similarity(first - first.mean(), second - second.mean(), dim=0).item()
 
 
@@ -104,7 +104,7 @@ def test_gain_contrast_offset_and_padding_are_levelled_out(
     front_end = fitted_to_drawings if drawn else FaceFrontEnd()
     image = tensor(read_image(corpus / "face/p030/p030-0.png")) if drawn else decoded(PORTRAIT)
     changed = pad(image, margins, mode=mode) * gain + offset * 0.9 * (1 - gain)
-    before, after = front_end([image, (255 * changed).round() / 255])
+    before, after = (face.image for face in front_end([image, (255 * changed).round() / 255]))
     # The finder's frame moves by about a pixel. Crops keep theirs, and so have nothing to excuse.
     assert (before - after).abs().mean() < (0.01 if drawn else 0.06)
     assert (before.mean() - after.mean()).abs() < 0.02 and (before.std() - after.std()).abs() < 0.02
@@ -140,14 +140,15 @@ def test_crops_that_the_finder_misses_keep_their_frame(device):
     assert NO_FACE in FaceFrontEnd()(crops)
     front_end = FaceFrontEnd().fit(side_lit(30, 0, device))
     for crop, face in zip(crops, front_end(crops), strict=True):
-        assert torch.corrcoef(torch.stack([crop.flatten(), face.flatten()]))[0, 1] > 0.98
+        assert torch.corrcoef(torch.stack([crop.flatten(), face.image.flatten()]))[0, 1] > 0.98
 
 
 def test_a_model_of_crops_frames_a_loose_photograph_as_they_were():
     crop = decoded(PORTRAIT.convert("L").resize((56, 64), box=BROWS_TO_CHIN))
     front_end = FaceFrontEnd().fit([*side_lit(20, 0, "cpu"), *[crop] * 10])
     tight, loose = (
-        resized(grey(face)[None], 16, 14).flatten() for face in front_end([crop, decoded(PORTRAIT)])
+        resized(grey(face.image)[None], 16, 14).flatten()
+        for face in front_end([crop, decoded(PORTRAIT)])
     )
     assert torch.corrcoef(torch.stack([tight, loose]))[0, 1] > 0.75
 
@@ -178,6 +179,17 @@ def with_noise(picture, deviation):
 )
 def test_a_degraded_face_is_refused_with_the_reason(picture, reason):
     assert reason in cleaned(picture).reason
+
+
+def test_size_and_sharpness_are_measured(fitted_to_drawings, corpus, device):
+    pictures = PORTRAIT, PORTRAIT.resize((512, 600)), PORTRAIT.filter(ImageFilter.GaussianBlur(1.5))
+    usual, large, soft = (FaceFrontEnd().measure(cleaned(p, device)) for p in pictures)
+    assert large["log_pixels"] - usual["log_pixels"] == pytest.approx(np.log(2), abs=0.1)
+    assert soft["log_pixels"] == pytest.approx(usual["log_pixels"], abs=0.1)
+    assert soft["log_sharpness"] < min(usual["log_sharpness"], large["log_sharpness"]) - 0.1
+    crop = tensor(read_image(corpus / "face/p030/p030-0.png"))
+    small, big = map(fitted_to_drawings.measure, fitted_to_drawings([crop, resized(crop, 112, 92)]))
+    assert big["log_pixels"] - small["log_pixels"] == pytest.approx(np.log(2))
 
 
 def test_a_corpus_from_a_poor_camera_sets_its_own_limits():

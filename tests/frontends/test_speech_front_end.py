@@ -43,7 +43,9 @@ def cleaned(signal, device="cpu", **rest):
 
 
 def features(matcher, signals):
-    return extract(SpeechFrontEnd(), {"own": matcher}, list(map(recording, signals)))["own"]
+    return extract(SpeechFrontEnd(), {"own": matcher}, list(map(recording, signals))).features[
+        "own"
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -100,6 +102,28 @@ def test_one_mix_of_harmonics_at_every_pitch_is_no_voice(voices, monkeypatch):
 def test_the_synthetic_corpus_is_speech(voices, device):
     found = SpeechFrontEnd()([recording(voice, device) for voice in voices[::3]])
     assert sum(isinstance(result, Problem) for result in found) <= 1
+
+
+def measured(signal, device="cpu", **rest):
+    return SpeechFrontEnd().measure(cleaned(signal, device, **rest))
+
+
+def test_length_and_noise_are_measured(voices, device):
+    voice = voices[0]
+    usual, twice = measured(voice, device), measured(np.tile(voice, 2), device)
+    assert np.exp(usual["log_seconds"]) == pytest.approx(len(voice) / RATE, rel=0.1)
+    assert twice["log_seconds"] - usual["log_seconds"] == pytest.approx(np.log(2), abs=0.05)
+    waiting = measured(np.r_[1e-4 * NOISE, 0.1 * voice], device)
+    assert waiting["log_seconds"] == pytest.approx(usual["log_seconds"], abs=0.15)
+    noisy, noisier = (measured(voice + s * voice.std() * NOISE[: len(voice)]) for s in (0.2, 0.4))
+    assert noisy["snr_db"] < usual["snr_db"] - 6
+    assert noisy["snr_db"] - noisier["snr_db"] == pytest.approx(6, abs=1)
+
+
+def test_an_excerpt_has_the_quality_of_a_recording_that_short(voices):
+    noisy_end = np.r_[voices[0], voices[1] + 0.2 * voices[1].std() * NOISE[: len(voices[1])]]
+    excerpt, short = measured(noisy_end, seconds=2), measured(noisy_end[: 2 * RATE])
+    assert excerpt == pytest.approx(short, rel=0.03)
 
 
 @pytest.mark.parametrize("seconds", [None, 1, 2])

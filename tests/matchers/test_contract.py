@@ -26,7 +26,7 @@ def features(matcher, signals):
     spoken = matcher.modality == "voice"
     decoded = [Recording(s[None], 8000) if spoken else s[None] for s in signals]
     front_end = front_end_for(matcher.modality) if spoken else WholePhotographs()
-    return extract(front_end, {"own": matcher}, decoded)["own"]
+    return extract(front_end, {"own": matcher}, decoded).features["own"]
 
 
 def test_a_score_does_not_depend_on_the_batch(matcher, corpus, device):

@@ -113,7 +113,7 @@ def test_a_threshold_from_one_corpus_holds_on_another(real_data):
         faces = FaceFrontEnd()(images)
         # A refused photograph's place is taken by its neighbour, who is seldom someone else.
         faces = [faces[i - 1] if isinstance(f, Problem) else f for i, f in enumerate(faces)]
-        return matcher.extract([grey(face) for face in faces])
+        return matcher.extract([grey(face.image) for face in faces])
 
     matcher, orl = default_matcher(), real_data / "librispeech_orl/face"
     matcher.fit(faces_of(orl, slice(20)), [i // 9 for i in range(180)])

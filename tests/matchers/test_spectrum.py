@@ -125,7 +125,7 @@ def assert_shared_noise_is_discounted(root, count):
             speech = recording.waveform[:, : len(noise)]
             noisy = speech + share * speech.std() * noise[: speech.shape[1]]
             recordings.append(recording._replace(waveform=noisy))
-        return extract(SpeechFrontEnd(), {"own": matcher}, recordings)["own"]
+        return extract(SpeechFrontEnd(), {"own": matcher}, recordings).features["own"]
 
     people = {}
     for sample in samples:

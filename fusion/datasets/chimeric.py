@@ -90,4 +90,5 @@ def combine(parts: Mapping[str, Trials], rows: Mapping[str, np.ndarray]) -> Tria
         torch.cat([trials.scores for trials in taken.values()], 1),
         next(iter(taken.values())).labels,
         joint.hstack(ids.drop(f"{name}.probe" for name in parts)),
+        quality={name: v for trials in taken.values() for name, v in trials.quality.items()},
     )

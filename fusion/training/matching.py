@@ -18,6 +18,7 @@ from fusion.io.checkpoints import digest
 from fusion.matchers.base import Matcher, problem_with
 from fusion.splits import BACKGROUND, DEV, matcher_folds
 from fusion.training.features import FeatureStore, Streamed
+from fusion.training.quality import trial_quality
 from fusion.training.scoring import score_protocol
 from fusion.training.training_samples import training_samples
 from fusion.trials import Trials
@@ -122,8 +123,14 @@ class Matching:
                     problems = self.find_problems(name, protocol.samples) | problems
                 names = [column for name, m in used.items() for column in m.columns(name)]
                 columns = [self._score(name, protocol, problems, cached) for name in used]
-                parts[population] = protocol.trials(names, torch.cat(columns, 1), problems)
+                trials = protocol.trials(names, torch.cat(columns, 1), problems)
+                parts[population] = replace(trials, quality=self._quality(protocol, problems))
         return parts
+
+    def _quality(self, protocol: Protocol, problems: Mapping[Sample, str]) -> dict[str, Tensor]:
+        front_ends = {m: end for m, end in self.front_ends.items() if m in protocol.modalities}
+        usable = [s for s in protocol.samples if s.modality in front_ends and s not in problems]
+        return trial_quality(front_ends, protocol, self.store.measures(usable), self.device)
 
     @torch.no_grad()
     def find_problems(self, name: str, samples: Sequence[Sample]) -> dict[Sample, str]:

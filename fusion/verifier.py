@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,7 @@ from fusion.datasets.manifest import channel_number
 from fusion.datasets.sample import Sample
 from fusion.errors import InputError, blaming
 from fusion.frontends import FrontEnd, front_end_for
+from fusion.frontends.base import Measures
 from fusion.io.checkpoints import digest, load_tensors, restore, save_module, save_tensors, unpack
 from fusion.io.run_folder import BEST, MODEL_FILE
 from fusion.matchers.base import Matcher, extract, problem_with
@@ -23,6 +24,7 @@ from fusion.model.tree import FUSED
 from fusion.registry import RegisteredModule
 from fusion.tensors import choose_device
 from fusion.training.fusion_model import STALE, FusionModel, Scores
+from fusion.training.quality import enrolment_quality, probe_quality
 from fusion.trials import Trials
 
 File = str | PathLike[str]
@@ -31,20 +33,21 @@ Files = File | Sequence[File]
 
 @dataclass(frozen=True)
 class Template:
-    """One person's model for each matcher, and which weights made it."""
+    """One person's model for each matcher, which weights made it, and its samples' quality."""
 
     models: dict[str, Tensor]
     made_by: dict[str, str]
+    quality: dict[str, float] = field(default_factory=dict)
 
     def save(self, path: File) -> None:
-        save_tensors(Path(path), self.models, {"template": self.made_by})
+        save_tensors(Path(path), self.models, {"template": self.made_by, "quality": self.quality})
 
     @classmethod
     def load(cls, path: File) -> "Template":
         models, content, _ = load_tensors(Path(path))
         if not isinstance(content, dict) or "template" not in content:
             raise InputError(f"{path}: it is not a template")
-        return cls(models, content["template"])
+        return cls(models, content["template"], content.get("quality", {}))
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,14 @@ class Verdict:
     accept: bool
     scores: dict[str, float]
     problems: dict[str, str]
+
+
+class Acquired(NamedTuple):
+    """Each matcher's features; each modality's measures, or its problem bare and with its file."""
+
+    features: dict[str, list[Tensor]]
+    measures: dict[str, list[Measures]]
+    problems: dict[str, tuple[str, str]]
 
 
 class System(RegisteredModule, name="system"):
@@ -125,12 +136,13 @@ class System(RegisteredModule, name="system"):
     @torch.no_grad()
     def enrol(self, channel: int | str | None = None, **files: Files) -> Template:
         """A template from one or more files of each modality: `enrol(voice=[a, b], face=c)`."""
-        features, problems = self._features(files, channel)
+        features, measures, problems = self._acquire(files, channel)
         if problems:
             raise InputError(next(iter(problems.values()))[1])
         models = {name: self.matchers[name].enrol(found) for name, found in features.items()}
         digests = self.matcher_digests()
-        return Template(models, {name: digests[name] for name in models})
+        made_by = {name: digests[name] for name in models}
+        return Template(models, made_by, enrolment_quality(self.front_ends, measures))
 
     @torch.no_grad()
     def verify(
@@ -149,13 +161,16 @@ class System(RegisteredModule, name="system"):
             raise InputError(STALE)
         missing = self.network.line.new_tensor(torch.nan)
         scores = {c: missing for name, m in self.matchers.items() for c in m.columns(name)}
-        features, problems = self._features(files, channel)
+        features, measures, problems = self._acquire(files, channel)
         for name, probes in features.items():
             if name in template.models and self.matchers[name].modality not in problems:
                 found = self.matchers[name](probes, [template.models[name].to(missing.device)])
                 columns = self.matchers[name].columns(name)
                 scores |= dict(zip(columns, found[:, 0].double().mean(0), strict=True))
-        decisions = self.fusion.decide({name: score[None] for name, score in scores.items()})
+        unknown = enrolment_quality(self.front_ends, {})
+        quality = probe_quality(self.front_ends, measures) | unknown | template.quality
+        trial = scores | {name: missing.new_tensor(value) for name, value in quality.items()}
+        decisions = self.fusion.decide({name: value[None] for name, value in trial.items()})
         steps = {name: float(score) for name, score in (scores | decisions.steps).items()}
         llr, reasons = steps.pop(FUSED), {modality: why for modality, (why, _) in problems.items()}
         if problems:
@@ -165,23 +180,20 @@ class System(RegisteredModule, name="system"):
     def matcher_digests(self) -> dict[str, str]:
         return {name: digest(sorted(m.state_dict().items())) for name, m in self.matchers.items()}
 
-    def _features(
-        self, files: Mapping[str, Any], channel: int | str | None
-    ) -> tuple[dict[str, list[Tensor]], dict[str, tuple[str, str]]]:
-        """Each matcher's features, and each modality's first problem, bare and with its file."""
+    def _acquire(self, files: Mapping[str, Any], channel: int | str | None) -> Acquired:
         if not self.matchers:
             raise InputError("this model was trained on score files, so it has no matchers")
         listed = {m: [f] if isinstance(f, str | PathLike) else f for m, f in files.items() if f}
         if not listed or set(files) - set(self.front_ends):
             raise InputError(f"give files as {', '.join(f'{m}=' for m in sorted(self.front_ends))}")
         side = channel_number("" if channel is None else str(channel))
-        features: dict[str, list[Tensor]] = {}
-        problems: dict[str, tuple[str, str]] = {}
+        features, measures, problems = acquired = Acquired({}, {}, {})
         for modality, paths in listed.items():
             matchers = {n: m for n, m in self.matchers.items() if m.modality == modality}
             samples = [Sample(Path(path), modality, channel=side) for path in paths]
             decoded = [sample.read(self.network.line.device) for sample in samples]
-            for name, found in extract(self.front_ends[modality], matchers, decoded).items():
+            extracted = extract(self.front_ends[modality], matchers, decoded)
+            for name, found in extracted.features.items():
                 features[name] = [rows for rows in found if isinstance(rows, Tensor)]
                 for sample, rows in zip(samples, found, strict=True):
                     with blaming(sample.path):
@@ -190,7 +202,9 @@ class System(RegisteredModule, name="system"):
                     if problem := problem_with(rows, name, matchers[name]):
                         why = problem.reason
                         problems.setdefault(modality, (why, f"{sample.path}: {why}"))
-        return features, problems
+            if modality not in problems:
+                measures[modality] = extracted.measures
+        return acquired
 
 
 def model_path(run: File) -> Path:

@@ -28,10 +28,11 @@ def score_protocol(
     name: str, matcher: Matcher, protocol: Protocol, features: Features, device: torch.device
 ) -> Tensor:
     """Scores (trials, columns), NaN where missing. A probe of several samples gets their mean."""
-    templates = [
-        enrol(matcher, [features(sample) for sample in evidence.get(matcher.modality, [])])
-        for evidence in progress(protocol.enrolment.values(), f"Enrolling {name}")
-    ]
+    probe, claim = protocol.pairs.numpy().T
+    enrolments = [evidence.get(matcher.modality, []) for evidence in protocol.enrolment.values()]
+    templates: list[Tensor | None] = [None] * len(enrolments)
+    for number in progress(np.flatnonzero(np.bincount(claim)), f"Enrolling {name}"):
+        templates[number] = enrol(matcher, [features(sample) for sample in enrolments[number]])
     by_probe = [probe.get(matcher.modality, []) for probe in protocol.probes]
     distinct = dict.fromkeys(sample for samples in by_probe for sample in samples)
     numbers = {sample: number for number, sample in enumerate(distinct)}
@@ -39,7 +40,6 @@ def score_protocol(
     for column, samples in zip(slots.T, by_probe, strict=True):
         column[: len(samples)] = [numbers[sample] for sample in samples]
 
-    probe, claim = protocol.pairs.numpy().T
     possible = (slots[:, probe] >= 0) & np.array([t is not None for t in templates])[claim]
     codes = np.where(possible, slots[:, probe] * len(templates) + claim, -1)
     wanted, where = np.unique(codes, return_inverse=True)

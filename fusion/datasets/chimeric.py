@@ -1,7 +1,7 @@
 """Virtual people, made by pairing the trials of modalities that come from different people."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import polars as pl
@@ -15,11 +15,18 @@ from fusion.trials import Trials
 GENUINE_SHARE = 0.25
 
 
-def pair_trials(parts: Mapping[str, Trials], count: int, seed: int, in_folds: bool) -> Trials:
+def pair_trials(
+    parts: Mapping[str, Trials],
+    count: int,
+    seed: int,
+    in_folds: bool,
+    beside: Mapping[str, Trials] | None = None,
+) -> Trials:
     """`count` trials, each made of one random trial of the same label from every part.
 
     Every trial of a part is used about equally often. With `in_folds`, the claims of a trial come
     from one group of `make_folds`, and so do its subjects: any other could never be held out.
+    People are dealt together with those of the parts `beside`, which will share the folds.
     """
     if len(parts) == 1:
         return next(iter(parts.values()))
@@ -28,7 +35,10 @@ def pair_trials(parts: Mapping[str, Trials], count: int, seed: int, in_folds: bo
     for name, mask in genuine.items():
         with blaming(name):
             require_both_classes(mask.sum(), (~mask).sum())
-    strata = {name: _strata(trials, seed) * in_folds for name, trials in parts.items()}
+    strata = {}
+    for name, trials in parts.items():
+        dealt = concatenate([trials, beside[name]]) if beside else trials
+        strata[name] = _strata(dealt, seed)[: len(trials)] * in_folds
     first = next(iter(parts))
     rows: dict[str, list[np.ndarray]] = {name: [] for name in parts}
     wanted = round(count * GENUINE_SHARE)
@@ -76,6 +86,17 @@ def gallery(parts: Mapping[str, Trials], seed: int) -> Trials | None:
             chosen = _cycle(probes[name], max(map(len, probes.values())), random)
             rows[name].append((chosen[:, None] * grid.shape[1] + people[:size]).ravel())
     return combine(parts, {name: np.concatenate(chosen) for name, chosen in rows.items()})
+
+
+def concatenate(tables: Sequence[Trials]) -> Trials:
+    """One after another. They have the same scores and measures of quality."""
+    return Trials(
+        tables[0].names,
+        torch.cat([trials.scores for trials in tables]),
+        torch.cat([trials.labels for trials in tables]),
+        pl.concat([trials.ids for trials in tables], how="diagonal"),
+        quality={name: torch.cat([t.quality[name] for t in tables]) for name in tables[0].quality},
+    )
 
 
 def combine(parts: Mapping[str, Trials], rows: Mapping[str, np.ndarray]) -> Trials:

@@ -14,6 +14,7 @@ from fusion.io.cache import Cache
 from fusion.matchers.base import Matcher
 from fusion.matchers.embedding import EmbeddingMatcher
 from fusion.splits import DEV, EVAL
+from fusion.training.degraded_trials import degraded_parts
 from fusion.training.matching import Matching
 from fusion.trials import Trials
 
@@ -61,6 +62,7 @@ def training_dataset(
     workspace: Workspace,
     splits: Sequence[str],
     rule: str,
+    degrade: bool = True,
 ) -> Dataset:
     """For a corpus, this fits the matchers. Any other modality gets a matcher of embeddings."""
     if isinstance(source, ScoreFiles):
@@ -77,7 +79,7 @@ def training_dataset(
     matching = Matching(corpus, front_ends, everything, workspace.cache, workspace.device)
     notes = matching.fit(splits, rule, workspace.seed)
     absent = [c for n, m in matchers.items() if n not in matching.matchers for c in m.columns(n)]
-    dataset = dataset_of_corpus(matching, splits, source.trials, workspace.seed)
+    dataset = dataset_of_corpus(matching, splits, source.trials, workspace.seed, degrade)
     return replace(dataset, notes=dataset.notes + notes, absent=absent)
 
 
@@ -86,15 +88,22 @@ def dataset_of_scores(splits: dict[str, Trials], workspace: Workspace) -> Datase
     return Dataset(on_device, overlap_notes(splits))
 
 
-def dataset_of_corpus(matching: Matching, splits: Sequence[str], count: int, seed: int) -> Dataset:
-    """Where modalities are of different people, each split has `count` chimeric trials."""
+def dataset_of_corpus(
+    matching: Matching, splits: Sequence[str], count: int, seed: int, degrade: bool = False
+) -> Dataset:
+    """Where modalities are of different people, each split has `count` chimeric trials, and
+    `degrade` gives half as many degraded ones."""
     matching.prepare(splits)
-    found, closed_set, populations = {}, None, {}
+    found, closed_set, populations, degraded = {}, None, {}, None
     for split in splits:
         parts = matching.score(matching.corpus.split(split))
         with blaming(f"{matching.corpus.root}: the {split} split"):
             found[split] = pair_trials(parts, count, seed, in_folds=split == DEV)
+        if degrade and split == DEV and (worse := degraded_parts(matching, seed)):
+            degraded = pair_trials(worse, count // 2, seed, in_folds=True, beside=parts)
         if len(parts) > 1:
             populations = {name: trials.names for name, trials in parts.items()}
             closed_set = gallery(parts, seed) if split == EVAL else closed_set
-    return Dataset(found, matching.corpus.notes, matching, closed_set, populations)
+    return Dataset(
+        found, matching.corpus.notes, matching, closed_set, populations, degraded=degraded
+    )

@@ -29,13 +29,27 @@ def with_tuned_matchers(dataset: Dataset, model: FusionModel, steps: int) -> Dat
     note = "Fine-tuning the matchers did not help held-out people, so they are unchanged."
     if kept:
         note = f"The matchers were fine-tuned on dev for {kept} steps: dev figures are optimistic."
-    scored = dataset_of_corpus(matching, list(dataset.splits), len(dataset.splits[DEV]), model.seed)
+    scored = dataset_of_corpus(
+        matching,
+        list(dataset.splits),
+        len(dataset.splits[DEV]),
+        model.seed,
+        dataset.degraded is not None,
+    )
     return replace(scored, notes=[*dataset.notes, note], absent=dataset.absent)
 
 
 def fused_loss(matching: Matching, model: FusionModel, protocols: dict[str, Protocol]) -> Tensor:
     """The hinge loss of the protocols' trials, with gradients down to the matchers' weights."""
-    trials = pair_trials(matching.score(protocols, cached=False), BATCH_TRIALS, model.seed, False)
+    trials = pair_trials(
+        matching.score(
+            protocols,
+            {n: [(set(), m)] for n, m in matching.matchers.items() if n not in matching.folds},
+        ),
+        BATCH_TRIALS,
+        model.seed,
+        False,
+    )
     return hinge_loss(model(trials), trials.genuine)
 
 

@@ -12,7 +12,7 @@ from fusion.datasets.corpus import Corpus
 from fusion.datasets.protocol import Protocol, samples_of
 from fusion.datasets.sample import Sample
 from fusion.errors import InputError, blaming
-from fusion.frontends.base import FrontEnd
+from fusion.frontends.base import FrontEnd, Measures
 from fusion.io.cache import Cache, package_code
 from fusion.io.checkpoints import digest
 from fusion.matchers.base import Matcher, problem_with
@@ -23,14 +23,15 @@ from fusion.training.scoring import score_protocol
 from fusion.training.training_samples import training_samples
 from fusion.trials import Trials
 
+#: Copies of one matcher, each with the dev people whom it never saw.
+Copies = list[tuple[set[str], Matcher]]
+
 
 class Matching:
     """The front ends and matchers of a corpus's modalities. `fit` replaces them with fitted ones.
 
     Attributes:
-        folds: For a matcher that was trained on dev people, the copies that score their trials,
-            each with the people whom it never saw.
-        problems: The reason for each unusable sample that was met, by its label.
+        folds: For a matcher that was trained on dev people, the copies that score their trials.
     """
 
     def __init__(
@@ -50,8 +51,20 @@ class Matching:
         for module in (*self.front_ends.values(), *self.matchers.values()):
             module.to(device).eval()
         self.store = FeatureStore(self.front_ends, self.matchers, cache, device)
-        self.folds: dict[str, list[tuple[set[str], Matcher]]] = {}
-        self.problems: dict[str, str] = {}
+        self.folds: dict[str, Copies] = {}
+        self._reasons: dict[str, dict[Sample, str]] = {name: {} for name in self.matchers}
+
+    @property
+    def problems(self) -> dict[str, str]:
+        """The reason for each unusable sample that was met, by its label. Crops that were made
+        for training are not the corpus's, and do not count."""
+        tested = {sample for p in self.corpus.protocols.values() for sample in p.samples}
+        return {
+            sample.label: reason
+            for reasons in reversed(self._reasons.values())
+            for sample, reason in reasons.items()
+            if reason and (sample in tested or sample.split == BACKGROUND)
+        }
 
     def prepare(self, splits: Sequence[str], training: Sequence[Sample] = ()) -> None:
         protocols = [protocol for split in splits for protocol in self.corpus.split(split).values()]
@@ -73,7 +86,7 @@ class Matching:
             if fitted.state_dict():
                 notes.append(self._cross_fit(name, samples, rule, seed))
             self.matchers[name] = fitted
-            self.find_problems(name, [s for s in samples if s.split == BACKGROUND])
+            self._problems_for(name, [s for s in samples if s.split == BACKGROUND])
         return notes
 
     def _cross_fit(self, name: str, samples: list[Sample], rule: str, seed: int) -> str:
@@ -110,45 +123,62 @@ class Matching:
         background = all(sample.split == BACKGROUND for sample in usable)
         return matcher.eval().fit_cohort(*training) if background else matcher
 
-    def score(self, protocols: Mapping[str, Protocol], cached: bool = True) -> dict[str, Trials]:
-        """The trials of each population that has a matcher. Uncached scores carry gradients."""
+    def score(
+        self, protocols: Mapping[str, Protocol], in_training: Mapping[str, Copies] | None = None
+    ) -> dict[str, Trials]:
+        """The trials of each population that has a matcher.
+
+        Copies `in_training` stand in for their matchers. Then no score is cached, and all carry
+        gradients, but the usable samples stay the same.
+        """
         parts = {}
         for population, protocol in protocols.items():
             present = protocol.modalities
             if used := {name: m for name, m in self.matchers.items() if m.modality in present}:
-                # While weights are being trained, the usable samples must stay the same.
-                known = (s for s in protocol.samples if s.label in self.problems and not cached)
-                problems = {sample: self.problems[sample.label] for sample in known}
-                for name in used if cached else ():
-                    problems = self.find_problems(name, protocol.samples) | problems
+                problems = self.find_problems(protocol.samples)
                 names = [column for name, m in used.items() for column in m.columns(name)]
-                columns = [self._score(name, protocol, problems, cached) for name in used]
+                columns = [self._score(name, protocol, problems, in_training) for name in used]
                 trials = protocol.trials(names, torch.cat(columns, 1), problems)
-                parts[population] = replace(trials, quality=self._quality(protocol, problems))
+                front_ends = {m: end for m, end in self.front_ends.items() if m in present}
+                quality = trial_quality(front_ends, protocol, self.usable(protocol), self.device)
+                parts[population] = replace(trials, quality=quality)
         return parts
 
-    def _quality(self, protocol: Protocol, problems: Mapping[Sample, str]) -> dict[str, Tensor]:
-        front_ends = {m: end for m, end in self.front_ends.items() if m in protocol.modalities}
-        usable = [s for s in protocol.samples if s.modality in front_ends and s not in problems]
-        return trial_quality(front_ends, protocol, self.store.measures(usable), self.device)
+    def usable(self, protocol: Protocol) -> dict[Sample, Measures]:
+        """The measures of each sample that the matchers of its modality all take."""
+        samples = [sample for sample in protocol.samples if sample.modality in self.front_ends]
+        problems = self.find_problems(samples)
+        return self.store.measures([sample for sample in samples if sample not in problems])
 
-    @torch.no_grad()
-    def find_problems(self, name: str, samples: Sequence[Sample]) -> dict[Sample, str]:
-        matcher, read = self.matchers[name], self.store.reader(name)
-        samples = [sample for sample in samples if sample.modality == matcher.modality]
-
-        def reasons() -> list[str]:
-            found = (problem_with(read(sample), name, matcher) for sample in samples)
-            return [problem.reason if problem else "" for problem in found]
-
-        key = self._key(name, matcher, [sample.version for sample in samples])
-        found = zip(samples, self.cache.value("problems", key, reasons), strict=True)
-        problems = {sample: reason for sample, reason in found if reason}
-        self.problems = {sample.label: why for sample, why in problems.items()} | self.problems
+    def find_problems(self, samples: Sequence[Sample]) -> dict[Sample, str]:
+        """The first matcher's reason for each unusable sample."""
+        problems: dict[Sample, str] = {}
+        for name, matcher in self.matchers.items():
+            theirs = [sample for sample in samples if sample.modality == matcher.modality]
+            problems = self._problems_for(name, theirs) | problems
         return problems
 
+    @torch.no_grad()
+    def _problems_for(self, name: str, samples: Sequence[Sample]) -> dict[Sample, str]:
+        matcher, known = self.matchers[name], self._reasons[name]
+        new = [sample for sample in samples if sample not in known]
+
+        def reasons() -> list[str]:
+            read = self.store.reader(name)
+            found = (problem_with(read(sample), name, matcher) for sample in new)
+            return [problem.reason if problem else "" for problem in found]
+
+        if new:
+            key = self._key(name, matcher, [sample.version for sample in new])
+            known.update(zip(new, self.cache.value("problems", key, reasons), strict=True))
+        return {sample: known[sample] for sample in samples if known[sample]}
+
     def _score(
-        self, name: str, protocol: Protocol, problems: Mapping[Sample, str], cached: bool
+        self,
+        name: str,
+        protocol: Protocol,
+        problems: Mapping[Sample, str],
+        in_training: Mapping[str, Copies] | None,
     ) -> Tensor:
         read, nothing = self.store.reader(name), torch.empty(0, device=self.device)
 
@@ -158,7 +188,7 @@ class Matching:
 
         def by(matcher: Matcher, part: Protocol) -> Tensor:
             score = partial(score_protocol, name, matcher, part, features, self.device)
-            if not cached:
+            if in_training:
                 return score()
             evidence = [*part.enrolment.values(), *part.probes]
             files = [[(s.version, s in problems) for s in samples_of(e)] for e in evidence]
@@ -166,12 +196,13 @@ class Matching:
             with torch.no_grad():
                 return self.cache.value("scores", key, score).to(self.device)
 
-        if name not in self.folds or protocol.samples[0].split != DEV:
+        copies = {**self.folds, **(in_training or {})}.get(name)
+        if not copies or protocol.samples[0].split != DEV:
             return by(self.matchers[name], protocol)
         pairs, columns = protocol.pairs, len(self.matchers[name].columns(name))
         scores = nothing.new_full((len(pairs), columns), torch.nan, dtype=torch.float64)
-        seen = set().union(*(unseen for unseen, _ in self.folds[name]))
-        for unseen, matcher in self.folds[name]:
+        seen = set().union(*(unseen for unseen, _ in copies))
+        for unseen, matcher in copies:
             rows = protocol.without(seen - unseen)
             scores[rows.to(self.device)] = by(matcher, replace(protocol, listed=pairs[rows]))
         return scores

@@ -7,8 +7,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import torch
+from omegaconf import OmegaConf
 
 import fusion
+from fusion.cli.build import build_matchers
+from fusion.cli.config import CONF, plain
+from fusion.io.cache import Cache
+from fusion.training.dataset import Workspace, training_dataset
 
 ROOT = Path(__file__).parents[1]
 
@@ -63,6 +68,14 @@ def fitted(x, labels, *choices, device="cpu"):
     names = [f"s{i}" for i in range(x.shape[1])]
     trials = fusion.Trials(names, tensor(x, device), tensor(labels, device).char())
     return one_step(*choices).fit(trials)
+
+
+def corpus_dataset(source, cache, names=("spectral", "prosody", "face"), **options):
+    """What a run with these of the configured matchers trains and tests on."""
+    configured = OmegaConf.merge(*(OmegaConf.load(CONF / f"matchers/{n}.yaml") for n in names))
+    matchers = build_matchers(plain(OmegaConf.create({"seed": 0, "matchers": configured})))
+    workspace = Workspace(Cache(cache), torch.device("cpu"), 0)
+    return training_dataset(source, matchers, workspace, ("dev", "eval"), "unseen", **options)
 
 
 def voiced(f0, seconds=1.0, rate=8000):

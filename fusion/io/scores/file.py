@@ -11,7 +11,7 @@ from fusion.errors import InputError, blaming
 from fusion.io.scores.cells import is_text, read_labels, read_numbers
 from fusion.io.scores.layouts import BY_CLASS, SCORE, SKIP, column_names, is_id, is_known, is_matrix
 from fusion.io.table import Table, as_text
-from fusion.trials import SPOOF
+from fusion.trials import QUALITY, SPOOF
 
 NO_ATTACK = ("-", "none", "bonafide", "real", "nan", "0", "false")
 
@@ -24,7 +24,12 @@ class ScoreFile:
 
     @property
     def scores(self) -> list[str]:
-        return [name for name, dtype in self.frame.schema.items() if dtype == pl.Float64]
+        numbers = [name for name, dtype in self.frame.schema.items() if dtype == pl.Float64]
+        return [name for name in numbers if name not in self.quality]
+
+    @property
+    def quality(self) -> list[str]:
+        return [name for name in self.frame.columns if name.startswith(QUALITY)]
 
 
 @dataclass(frozen=True)
@@ -74,13 +79,17 @@ def read_class(path: Path, label: int, reading: Reading) -> ScoreFile:
 
 
 def _read_columns(table: Table, names: list[str], reading: Reading) -> ScoreFile:
-    kept = {str(i): n for i, n in enumerate(names) if n != SKIP and (is_id(n) or reading.wanted(n))}
+    kept = {
+        str(i): name
+        for i, name in enumerate(names)
+        if name != SKIP and (is_id(name) or name.startswith(QUALITY) or reading.wanted(name))
+    }
     blocks: list[pl.DataFrame] = []
     notes = []
     for block in table.blocks():
         for column, name in list(kept.items()) if not blocks and table.header else ():
             if not is_id(name) and is_text(block[column], reading.codes(name)):
-                notes.append(f"{table.path}: the column {kept.pop(column)} is text, not a score.")
+                notes.append(f"{table.path}: the column {kept.pop(column)} is text, so it is not used.")
         read = {name: _read_column(table, block, at, name, reading) for at, name in kept.items()}
         blocks.append(pl.DataFrame(read))
     if not sum(map(len, blocks)):
@@ -100,7 +109,9 @@ def _read_column(
         return read_labels(table, block, column)
     if is_id(name):
         return as_text(block[column])
-    return read_numbers(table, block, column, reading.codes(name))
+    # A score's failure code, such as 0 or -1, may be an ordinary quality.
+    codes = () if name.startswith(QUALITY) else reading.codes(name)
+    return read_numbers(table, block, column, codes)
 
 
 def _read_matrix(table: Table, reading: Reading) -> ScoreFile:

@@ -9,6 +9,7 @@ from fusion.errors import InputError
 from fusion.io.dialect import is_number, plain_name
 from fusion.io.scores.cells import LABELS, NO_VALUE, label_words
 from fusion.io.table import Table, as_text
+from fusion.trials import QUALITY
 
 SKIP, SCORE = "-", "score"
 BY_CLASS = "give a file for each class, as {genuine:FILE,impostor:FILE}"
@@ -26,7 +27,7 @@ ROLES = {
     "attack": "attack attack_type probe_attack_type",
 }
 NAMES = {name for names in ROLES.values() for name in names.split()}
-NOT_SCORES = re.compile(r"|#|id|index|row|no|accept|unnamed:.*|quality\..*|bio_ref_.*|probe_.*_id")
+NOT_SCORES = re.compile(r"|#|id|index|row|no|accept|unnamed:.*|bio_ref_.*|probe_.*_id")
 CHIMERIC_ID = re.compile(r".+\.(claim|subject)")
 
 #: The columns of files without a header.
@@ -98,7 +99,12 @@ def _from_header(header: list[str]) -> list[str]:
         names[names.index("model")] = "claim"
     if repeated := [name for name in names if name != SKIP and names.count(name) > 1]:
         raise InputError(f"the header has two columns named {repeated[0]}")
-    return [name.lower() if plain_name(name) == SCORE else name for name in names]
+    return [_spelled(name) for name in names]
+
+
+def _spelled(name: str) -> str:
+    plain = plain_name(name)
+    return plain if plain == SCORE or plain.startswith(QUALITY) else name
 
 
 def _recognise(table: Table, layouts: dict[str, str]) -> list[str]:

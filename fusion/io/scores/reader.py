@@ -98,7 +98,8 @@ class _Choice:
         for setting, names in (("columns", self.columns), ("missing", declared)):
             for name in map(str, names):
                 globs = (name, f"{name}.*", f"*.{name}")
-                found = any(s == name or fnmatchcase(s, g) for s in file.scores for g in globs)
+                known = file.scores + file.quality
+                found = any(s == name or fnmatchcase(s, g) for s in known for g in globs)
                 if not found and (setting == "columns" or not self.columns):
                     raise InputError(f"{file.source}: data.{setting} names {name}, which it lacks")
         unwanted = [name for name in file.scores if not self.reading().wanted(name)]
@@ -131,6 +132,9 @@ def _read_systems(files: Any, choice: _Choice) -> list[ScoreFile]:
             renamed = renamed if taken & set(renamed) else {}
         if reserved := set(renamed.values()) & (set(file.frame.columns) - set(renamed) | {"label"}):
             raise InputError(f"{file.source}: a system cannot be named {reserved.pop()}")
+        # Each system may call its own measure by the same name.
+        earlier = {measure for system in systems for measure in system.quality}
+        renamed |= {old: f"{old}.{name}" for old in file.quality if old in earlier}
         file.frame = file.frame.rename(renamed)
         systems.append(file)
     return systems
@@ -158,7 +162,7 @@ def _read_classes(classes: list[tuple[int, Path]], reading: Reading) -> ScoreFil
 
 
 def _as_trials(file: ScoreFile, accounting: Counter[str], notes: list[str]) -> Trials:
-    frame, names = _with_voxceleb_speakers(file.frame), file.scores
+    frame, names, measures = _with_voxceleb_speakers(file.frame), file.scores, file.quality
     file.frame = frame.clear()
     if empty := [name for name in names if not frame[name].count()]:
         notes.append(f"{file.source}: there is no score in {', '.join(empty)}.")
@@ -178,9 +182,9 @@ def _as_trials(file: ScoreFile, accounting: Counter[str], notes: list[str]) -> T
     for row, name in zip(scores, names, strict=True):
         row[:] = frame.drop_in_place(name).to_numpy()
     ids = frame.select(pl.col(pl.String))
-    return Trials(
-        names, torch.from_numpy(scores).T, torch.from_numpy(labels), ids, dict(accounting), notes
-    )
+    quality = {name: torch.from_numpy(frame[name].to_numpy(writable=True)) for name in measures}
+    tensors = torch.from_numpy(scores).T, torch.from_numpy(labels)
+    return Trials(names, *tensors, ids, dict(accounting), notes, quality)
 
 
 def _with_voxceleb_speakers(frame: pl.DataFrame) -> pl.DataFrame:

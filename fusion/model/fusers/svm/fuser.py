@@ -13,10 +13,12 @@ from fusion.model.fusers.svm.primal import decision_values
 from fusion.model.fusers.svm.search import Search
 from fusion.registry import empty_parameter
 from fusion.splits import Folds, make_folds
+from fusion.tensors import permutation
 from fusion.trials import GENUINE, SPOOF, Trials
 
 AUTO = "auto"
 MIN_OF_A_KIND = 10  # With fewer spoofs or other people in a fold, all impostors are one class.
+STRONGER = 0.3  # Spoofs are trained on as if up to this much nearer to the genuine trials.
 SHARPNESS = 5.0  # Of the soft minimum of two margins.
 
 
@@ -27,7 +29,8 @@ class KernelSVM(Fuser, name="svm"):
     another, `against_spoofs_`. The output is their soft minimum, so a trial must clear both.
 
     Args:
-        C: The cost of the hinge loss. `auto` chooses it on folds; `C_` is the value used.
+        C: The cost of the hinge loss. `auto` chooses it on folds, or by a rule for the monotone
+            kernel. `C_` is the value used.
         kernel: rbf, poly, linear, or monotone, whose output never falls when an input rises.
         gamma: The kernel's scale, or `auto`. None is 1 / inputs, or 1 for the monotone kernel.
             `gamma_` is the value used.
@@ -76,7 +79,7 @@ class KernelSVM(Fuser, name="svm"):
     def fit(self, x: Tensor, labels: Any) -> Self:
         x, genuine = training_data(x, labels)
         folds = Folds(genuine[None][:0], genuine, "nothing")
-        if AUTO in (self.C, self.gamma):
+        if AUTO in (self.C, self.gamma) and not self.monotone:
             folds = make_folds(Trials([], x[:, :0], genuine), 0)
         self.cross_fit(x, torch.as_tensor(labels, device=x.device), folds)
         return self
@@ -91,7 +94,7 @@ class KernelSVM(Fuser, name="svm"):
             return self._fit_margin(Search(self, x, genuine, folds, torch.ones_like(spoof)))
         by_fold = self._fit_margin(Search(self, x, genuine, folds, ~spoof))
         second = type(self)(**self.settings() | {"C": self.C_, "gamma": self.gamma_})
-        seconds = second._fit_margin(Search(second, x, genuine, folds, genuine | spoof))
+        seconds = second._fit_margin(Search(second, _with_stronger_spoofs(x, labels), genuine, folds, genuine | spoof))
         for svm, against_spoofs in zip([self, *by_fold], [second, *seconds], strict=True):
             svm.against_spoofs_ = against_spoofs
         return by_fold
@@ -113,3 +116,9 @@ class KernelSVM(Fuser, name="svm"):
         if self.against_spoofs_ is None:
             return values
         return -torch.logaddexp(-SHARPNESS * values, -SHARPNESS * self.against_spoofs_(x)) / SHARPNESS
+
+
+def _with_stronger_spoofs(x: Tensor, labels: Tensor) -> Tensor:
+    """Dev has known attacks, on which countermeasures were trained. New ones will score higher."""
+    progress = STRONGER * permutation(len(x), 0, x.device).to(x) / len(x)
+    return x.lerp(x[labels == GENUINE].mean(0), (progress * (labels == SPOOF))[:, None])

@@ -14,6 +14,7 @@ from fusion.registry import empty_buffer
 from fusion.tensors import sorted_values, spread
 
 STEPS, STEP_RANGE = 16, 2.0  # The steps stand evenly within this many deviations of the middle.
+STEP_SHARPNESS = 12.0  # At gamma = 1, where each rises over about the distance to the next.
 BANDWIDTH = 0.2  # Of the logistic kernel that smooths a distribution, in its deviations.
 OUTER_KNOTS = (2, 6, 40)  # Bandwidths beyond its ends.
 MOST_EVIDENCE = 10.0  # Nats. Dev sets seldom show that a score is rarer than this says.
@@ -71,7 +72,7 @@ class Monotone(Basis):
         self.origin = (sides[0].mean(0) + sides[1].mean(0)) / 2
         squares = [(side - self.origin).square().mean(0) for side in sides]
         self.span = ((squares[0] + squares[1]) / 2).sqrt().where(x.amax(0) > x.amin(0), 1.0)
-        sharpness = math.sqrt(gamma) * STEPS / STEP_RANGE
+        sharpness = STEP_SHARPNESS * math.sqrt(gamma)
         self.log_scale = nn.Parameter(torch.full_like(self.origin, math.log(sharpness)))
 
     def forward(self, x: Tensor) -> Tensor:

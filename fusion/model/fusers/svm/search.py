@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 #: The values tried: C times the number of trials, and gamma over its usual value.
 TOTAL_COSTS, GAMMA_FACTORS = (120, 2000, 30_000), (0.25, 4)
-MONOTONE_COSTS = (4000, 400, 40_000)  # The first, best over the fusion suite, is the one to beat.
+#: The monotone kernel's total cost is this × √(trials of the rarer class) / (inputs × hinge loss).
+COST_FACTOR = 10
+TYPICAL_LOSS, LEAST_LOSS = 0.03, 0.003  # Assumed for a first fit; added to the loss that it has.
 SEPARATED = 0.9  # With every margin above this there is no loss left for a larger C to lower.
 #: Beyond the first the exact kernel is quicker, unless the trials are too many for it.
 USUAL_CENTRES, MOST_CENTRES = 256, 1024
@@ -61,8 +63,9 @@ class Search:
         self.learned = [basis.learned_features(self.x) for basis in self.bases]
 
     def best(self, C: float | None, gamma: float, vary_gamma: bool) -> Candidate:
-        totals = MONOTONE_COSTS if self.bases[0].non_negative else TOTAL_COSTS
-        costs = [C] if C else [total / self.trials for total in totals]
+        if self.bases[0].non_negative:  # Over the fusion suite, searching did worse than this.
+            return next(self._path(gamma, [C or self._cost_by_rule(gamma)]))
+        costs = [C] if C else [total / self.trials for total in TOTAL_COSTS]
         best = next(self._path(gamma, costs)) if C else self._choose(self._path(gamma, costs))
         if vary_gamma:
             others = [next(self._path(gamma * factor, [best.C])) for factor in GAMMA_FACTORS]
@@ -82,6 +85,20 @@ class Search:
                 w = finish_exactly(basis, x, genuine, cost, w, self.gap)
             yield basis, w
 
+    def _cost_by_rule(self, gamma: float) -> float:
+        """Few trials, many inputs and classes that overlap all call for a wider margin."""
+        rarer = int(torch.bincount(self.genuine.long()).min())
+        scale = COST_FACTOR * rarer**0.5 / (self.x.shape[1] * self.trials)
+        problem = self._problem(gamma)
+        margins = problem.margins(problem.solve(scale / TYPICAL_LOSS * self.shares[0], 0))
+        loss = float(self.shares[0] @ (1 - margins).relu()) / self.trials
+        return float(f"{scale / (loss + LEAST_LOSS):.2g}")  # So that rounding errors leave it alone.
+
+    def _problem(self, gamma: float) -> HingeProblem:
+        basis = copy.deepcopy(self.bases[0])
+        basis.place(self.x, self.genuine, gamma)
+        return HingeProblem(basis, self.x, self.genuine, self.gap)
+
     def _choose(self, candidates: Iterable[Candidate]) -> Candidate:
         def losses(candidate: Candidate) -> Tensor:
             scores = torch.stack(candidate.margins) * (2 * self.genuine - 1)
@@ -90,9 +107,8 @@ class Search:
         return simplest_good((candidate, losses(candidate)) for candidate in candidates)
 
     def _path(self, gamma: float, costs: Sequence[float]) -> Iterator[Candidate]:
-        basis = copy.deepcopy(self.bases[0])
-        basis.place(self.x, self.genuine, gamma)
-        problem = HingeProblem(basis, self.x, self.genuine, self.gap)
+        problem = self._problem(gamma)
+        basis = problem.basis
         # The largest C needs the most centres, so it is the one that chooses them.
         solved_C = costs[-1 if problem.whitening else 0]
         whole = problem.solve(solved_C * self.shares[0], self.centres)

@@ -4,7 +4,7 @@ A stored run finds its eval people by dealing them again from its seed, so no de
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -92,8 +92,22 @@ class Folds:
     held_out: Tensor
     unit: str
 
-    def take(self, rows: Tensor) -> "Folds":
+    def take(self, rows: Tensor | slice) -> "Folds":
         return Folds(self.training[:, rows], self.held_out[rows], self.unit)
+
+    def have_both_classes(self, genuine: Tensor) -> bool:
+        """In each fold's training trials, and among those that are held out."""
+        return _have_both_classes(torch.cat([self.training, self.held_out[None] >= 0]), genuine)
+
+
+def out_of_fold(fits: Iterable[Callable[..., Tensor]], fold: Tensor, *tables: Tensor) -> Tensor:
+    """Each trial's output from the fit of the fold that holds it out, or NaN if none does."""
+    rows, outputs = [], []
+    for number, fit in enumerate(fits):
+        rows.append((fold == number).nonzero()[:, 0])
+        outputs.append(fit(*(table[rows[-1]] for table in tables)))
+    blank = outputs[0].new_full((len(fold), *outputs[0].shape[1:]), torch.nan)
+    return blank.index_copy(0, torch.cat(rows), torch.cat(outputs))
 
 
 def make_folds(trials: Trials, seed: int) -> Folds:
@@ -136,7 +150,7 @@ def _hold_out(groups: Tensor, unit: str) -> Folds:
 def _usable(folds: Folds, genuine: Tensor) -> bool:
     held = folds.held_out >= 0
     enough = bool(held[~genuine].double().mean() > MIN_HELD_OUT_SHARE)
-    return enough and _have_both_classes(torch.cat([folds.training, held[None]]), genuine)
+    return enough and folds.have_both_classes(genuine)
 
 
 def _have_both_classes(masks: Tensor, genuine: Tensor) -> bool:

@@ -35,11 +35,12 @@ def block_rows(columns: int, like: Tensor) -> int:
     return max(1, budget // (max(columns, 1) * like.element_size()))
 
 
-def in_blocks(function: Callable[[Tensor], Tensor], x: Tensor, columns: int) -> Tensor:
-    """`function(x)`, a block of rows at a time. An exported graph takes any batch whole."""
+def in_blocks(function: Callable[..., Tensor], x: Tensor, columns: int, *more: Tensor) -> Tensor:
+    """`function(x, *more)`, a block of rows at a time. An exported graph takes any batch whole."""
     if torch.compiler.is_exporting():
-        return function(x)
-    return torch.cat([function(block) for block in x.split(block_rows(columns, x))])
+        return function(x, *more)
+    blocks = (table.split(block_rows(columns, x)) for table in (x, *more))
+    return torch.cat([function(*block) for block in zip(*blocks, strict=True)])
 
 
 def spread(x: Tensor) -> Tensor:

@@ -79,6 +79,13 @@ class Trials:
             return self.scores
         return self.scores[:, [self.names.index(name) for name in names]]
 
+    def measures(self, names: Sequence[str]) -> Tensor:
+        """The named measures of quality (trials, names), NaN for one that these trials lack."""
+        table = self.scores.new_full((len(self), len(names)), torch.nan, dtype=torch.float64)
+        for column, name in enumerate(names):
+            table[:, column] = self.quality.get(name, torch.nan)
+        return table
+
     def take(self, rows: Tensor) -> "Trials":
         """The trials that a mask or a vector of row numbers picks."""
         if rows.dtype == torch.bool:

@@ -53,11 +53,11 @@ def contributions(tree: Tree, trials: Trials) -> dict[str, float]:
     for step in tree.steps:
         under[step.name] = set().union(*(under[name] for name in step.inputs))
     rows, found = labelled_sample(trials), {}
-    scores, genuine = trials.columns(tree.inputs)[rows], trials.genuine[rows]
+    scores, quality, genuine = (v[rows] for v in (*tree.tables(trials), trials.genuine))
     for name, withheld in under.items():
         mask = scores.new_tensor([column in withheld for column in tree.inputs]).bool()
         with suppress(InputError):
-            found[name] = eer(tree(scores.masked_fill(mask, torch.nan))[:, -1], genuine)
+            found[name] = eer(tree(scores.masked_fill(mask, torch.nan), quality)[:, -1], genuine)
     return found
 
 
@@ -66,11 +66,11 @@ def stolen_modality(
 ) -> dict[str, float]:
     """The FAR of impostors who present the claimed person's own sample of one modality."""
     rows, found = labelled_sample(trials), {}
-    scores, is_genuine = trials.columns(network.tree.inputs)[rows], trials.genuine[rows]
+    scores, quality, is_genuine = (v[rows] for v in (*network.tree.tables(trials), trials.genuine))
     impostor, genuine = scores[~is_genuine], scores[is_genuine]
     genuine = genuine[torch.arange(len(impostor), device=scores.device) % len(genuine)]
     for name, columns in populations.items():
         stolen = scores.new_tensor([column in columns for column in network.tree.inputs]).bool()
-        accept = network.decide(torch.where(stolen, genuine, impostor)).accept
+        accept = network.decide(torch.where(stolen, genuine, impostor), quality[~is_genuine]).accept
         found[name] = float(accept.double().mean())
     return found

@@ -43,7 +43,8 @@ def train(
     model: FusionModel, dataset: Dataset, cache: Cache | None = None, require: Sequence[str] = ()
 ) -> Trained:
     model, dev = copy.deepcopy(model), dataset.splits[DEV]
-    held_out, system = model.fit_predict(dev, dataset.absent, cache), System(model)
+    held_out = model.fit_predict(dev, dataset.absent, cache, dataset.degraded)
+    system = System(model)
     if matching := dataset.matching:
         system = System(model, matching.matchers, matching.corpus.identity, matching.front_ends)
         system.seen_ = matching.corpus.fingerprints()

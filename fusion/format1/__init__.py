@@ -26,7 +26,8 @@ DATA_KINDS = {
 }
 ADDED = [
     *(f"network_.{name}" for name in ("input_lines", "margins", "limits", "required")),
-    *(f"held_out_.{name}" for name in ("low_genuine", "high_impostors")),
+    *(f"network_.{name}" for name in ("poorness", "band_edges", "band_rises")),
+    *(f"held_out_.{name}" for name in ("low_genuine", "high_impostors", "quality", "degraded")),
 ]
 RENAMED = {
     r"^fusion\.(steps|sign|finite_range|fences)": r"fusion.network_.tree.\1",
@@ -115,7 +116,8 @@ def restore_system(description: dict[str, Any], state: dict[str, Tensor]) -> Any
     description["settings"]["front_ends"] = {m: _part(whole.get(m, "vectors")) for m in modalities}
     system = restore(description, state)
     network, dev, line = system.network, system.fusion.held_out_, system.network.line
-    calibrate_complete(network, dev, dev.scores, dev(dev.scores, dev.fold)[:, -1], dev.genuine)
+    dev.quality, dev.degraded = dev.scores[:, :0], torch.zeros_like(dev.genuine)
+    calibrate_complete(network, dev, dev.scores, dev.outputs()[:, -1], dev.genuine)
     network.line, network.limits = line, unlimited
     calibrate_incomplete(network, dev, float(far) or 1 / (dev.impostors + 1))
     system.fusion.calibrated_for_ = system.fusion.weights_digest()

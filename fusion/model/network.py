@@ -41,6 +41,9 @@ class FusionNetwork(RegisteredModule, name="network"):
     scores. Its threshold is higher by up to a margin, the more so the more evidence it lacks. The
     second of the `margins` is for trials that have only some of one matcher's scores.
 
+    Impostors' ratios rise as quality falls. So trials are put in bands by `conditions @ poorness`,
+    and each band's threshold is raised until it lets in few more of them than a typical trial's.
+
     Ratios level off at the `limits` that dev could support. A trial is rejected unless it has one
     of the inputs in each row of `required`.
     """
@@ -51,6 +54,7 @@ class FusionNetwork(RegisteredModule, name="network"):
         self.line, self.input_lines = empty_buffer(), empty_buffer()
         self.threshold, self.margins = empty_buffer(), empty_buffer()
         self.limits, self.required = empty_buffer(), empty_buffer()
+        self.poorness, self.band_edges, self.band_rises = (empty_buffer() for _ in range(3))
         matchers = [name.split(".")[0] for name in tree.inputs]
         #: For each input, the first of its matcher.
         self.leaders = [matchers.index(matcher) for matcher in matchers]
@@ -65,12 +69,19 @@ class FusionNetwork(RegisteredModule, name="network"):
         margin = self.margins[(missing != missing[:, self.leaders]).any(1).long()]
         return torch.cat([line, (margin * lacking.sqrt())[:, None]], 1)
 
-    def decide(self, scores: Tensor, outputs: Tensor | None = None) -> Decisions:
+    def band(self, conditions: Tensor) -> Tensor:
+        return ((conditions @ self.poorness)[:, None] > self.band_edges).sum(1)
+
+    def decide(
+        self, scores: Tensor, quality: Tensor | None = None, outputs: Tensor | None = None
+    ) -> Decisions:
         """A trial with no score has a NaN ratio and is rejected. `outputs` replace the tree's."""
         scores = scores.to(self.line)
-        outputs = self.tree(scores) if outputs is None else outputs
+        outputs = self.tree(scores, quality) if outputs is None else outputs
         steps = {step.name: outputs[:, i] for i, step in enumerate(self.tree.steps)}
         offset, slope, rise = in_blocks(self.terms, scores, len(self.tree.inputs)).unbind(1)
+        if self.tree.measures:
+            rise = rise + self.band_rises[self.band(self.tree.conditions(scores, quality))]
         llr = offset + slope * steps[FUSED]
         steps[FUSED] = soft_clamp(llr, self.limits[0], self.limits[1], REACH)
         return Decisions(steps, (llr >= self.threshold + rise) & self.has_required(scores))
@@ -81,6 +92,7 @@ class FusionNetwork(RegisteredModule, name="network"):
             satisfied = satisfied & (inputs.bool() & ~scores.isnan()).any(1)
         return satisfied
 
-    def forward(self, scores: Tensor) -> Tensor:
-        """Scores (trials, inputs), NaN where missing, to log-likelihood ratios (trials,)."""
-        return self.decide(scores).steps[FUSED]
+    def forward(self, scores: Tensor, quality: Tensor | None = None) -> Tensor:
+        """Scores (trials, inputs) and any quality (trials, measures), both NaN where missing, to
+        log-likelihood ratios (trials,)."""
+        return self.decide(scores, quality).steps[FUSED]

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from fusion.errors import InputError
+from fusion.model.quality import QualityScale, Steering
 from fusion.model.step import Step
 from fusion.registry import RegisteredModule, empty_buffer
 from fusion.tensors import in_blocks, soft_clamp
+from fusion.trials import Trials
 
 FUSED = "fused"
 HUGE = 1e150  # The square of anything larger overflows.
@@ -58,26 +60,54 @@ def _matching(pattern: str, names: Sequence[str]) -> list[str]:
 
 
 class Tree(RegisteredModule, name="tree"):
-    """Scores (trials, inputs), NaN where missing, to every step's output (trials, steps)."""
+    """Scores (trials, inputs), NaN where missing, to every step's output (trials, steps).
 
-    def __init__(self, inputs: Sequence[str], steps: Sequence[Step]) -> None:
+    The named `measures` of quality may steer the inputs, and then the last step's output.
+    """
+
+    scale_: QualityScale | None
+    input_steering_: Steering | None
+    output_steering_: Steering | None
+
+    def __init__(
+        self, inputs: Sequence[str], steps: Sequence[Step], measures: Sequence[str] = ()
+    ) -> None:
         super().__init__()
         self.inputs, self.steps = list(inputs), cast(Sequence[Step], nn.ModuleList(steps))
+        self.measures = list(measures)
         # Each input's direction, and two (low, high): where infinities go, and what is not stray.
         self.sign, self.finite_range, self.fences = (empty_buffer() for _ in range(3))
+        self.scale_ = self.input_steering_ = self.output_steering_ = None
 
-    def orient(self, scores: Tensor) -> dict[str, Tensor]:
-        """Named columns in which higher is better, and no stray score is far from dev's."""
+    def tables(self, trials: Trials) -> tuple[Tensor, Tensor]:
+        """The scores and the quality that `forward` takes."""
+        return trials.columns(self.inputs).double(), trials.measures(self.measures)
+
+    def orient(self, scores: Tensor) -> Tensor:
+        """Scores in which higher is better, and no stray one is far from dev's."""
         scores = torch.where(scores.abs() > HUGE, scores.clamp(*self.finite_range), scores)
         low, high = self.fences
-        scores = soft_clamp(scores, low, high, REACH * (high - low))
-        return dict(zip(self.inputs, (scores * self.sign).unbind(1), strict=True))
+        return soft_clamp(scores, low, high, REACH * (high - low)) * self.sign
 
-    def forward(self, scores: Tensor) -> Tensor:
-        return in_blocks(self._run, scores, len(self.inputs))
+    def named(self, scores: Tensor) -> dict[str, Tensor]:
+        return dict(zip(self.inputs, scores.unbind(1), strict=True))
 
-    def _run(self, scores: Tensor) -> Tensor:
-        columns = self.orient(scores)
+    def conditions(self, scores: Tensor, quality: Tensor | None) -> Tensor:
+        """(trials, measures): how each trial's quality differs from a typical trial's."""
+        if quality is None or self.scale_ is None:
+            return scores.new_zeros(scores.shape[0], len(self.measures))
+        return self.scale_(quality.to(scores))
+
+    def forward(self, scores: Tensor, quality: Tensor | None = None) -> Tensor:
+        return in_blocks(self._run, scores, len(self.inputs), self.conditions(scores, quality))
+
+    def _run(self, scores: Tensor, conditions: Tensor) -> Tensor:
+        scores = self.orient(scores)
+        if self.input_steering_:
+            scores = self.input_steering_(scores, conditions)
+        columns = self.named(scores)
         for step in self.steps:
             columns[step.name] = step(step.gather(columns))
+        if self.output_steering_:
+            columns[FUSED] = self.output_steering_(columns[FUSED][:, None], conditions)[:, 0]
         return torch.stack([columns[step.name] for step in self.steps], 1)

@@ -13,7 +13,9 @@ from fusion.model.network import REACH, FusionNetwork, presence
 from fusion.model.tree import Tree
 from fusion.registry import RegisteredModule, empty_buffer
 from fusion.solvers.calibration import fit_line, fit_lines
-from fusion.tensors import group_reduce, permutation, sorted_values
+from fusion.splits import out_of_fold
+from fusion.tensors import group_reduce, permutation, quantiles, sample_per_class, sorted_values
+from fusion.training.trainer import Examples
 
 MIN_COMPLETE = 20  # Of each class. With fewer, incomplete trials stand in for complete ones.
 MASKED_TRIALS, MASKED_PER_INPUT = 4000, 250  # Of each class, to calibrate incomplete trials.
@@ -26,6 +28,8 @@ EXHAUSTIVE_UNITS = 4  # Up to here every pattern is tried.
 PATTERNS_AT_ONCE = 16
 #: A target FAR is met with this many standard errors over people to spare, as measured at LOW_FAR.
 STANDARD_ERRORS, LOW_FAR = 2, 0.01
+BANDS, BAND_TRIALS = 8, 500  # Bands of quality have about equal numbers of impostors.
+POORNESS_RIDGE = 0.01
 RANK_STEP = 1e-3  # A stored distribution gives any FAR or FRR to within this share of itself.
 
 
@@ -34,6 +38,7 @@ class HeldOut(RegisteredModule, name="held_out"):
 
     `fold` says which tree never saw each trial, and `unit` what the folds hold out. The scores
     may be a sample, but `low_genuine` and `high_impostors` stand for all the complete trials.
+    Among them are `degraded` impostors, who only set the thresholds of poor quality.
     `far_error_` is the relative standard error that the choice of people puts into a low FAR.
     """
 
@@ -43,18 +48,31 @@ class HeldOut(RegisteredModule, name="held_out"):
         super().__init__()
         self.trees, self.unit = nn.ModuleList(trees), unit
         self.scores, self.genuine, self.fold = (empty_buffer() for _ in range(3))
+        self.quality, self.degraded = empty_buffer(), empty_buffer()
         self.low_genuine, self.high_impostors = empty_buffer(), empty_buffer()
 
     @property
     def impostors(self) -> int:
         return int(self.high_impostors[1].sum())
 
-    def forward(self, scores: Tensor, fold: Tensor) -> Tensor:
+    def keep(self, examples: Examples, limit: int, seed: int) -> None:
+        """At most `limit` held-out trials of each class, and as many degraded impostors."""
+        held = examples.folds.held_out >= 0
+        kinds = held & ~examples.degraded, held & examples.degraded & ~examples.genuine
+        pools = [kind.nonzero()[:, 0] for kind in kinds]
+        rows = [pool[sample_per_class(examples.genuine[pool], limit, seed)] for pool in pools]
+        kept = examples.take(torch.cat(rows))
+        self.scores, self.quality, self.degraded = kept.scores, kept.quality, kept.degraded
+        self.genuine, self.fold = kept.genuine, kept.folds.held_out.char()
+
+    def forward(self, scores: Tensor, quality: Tensor, fold: Tensor) -> Tensor:
         """Step outputs (trials, steps), each from its fold's tree; NaN for a trial of no fold."""
-        rows = [(fold == number).nonzero()[:, 0] for number in range(len(self.trees))]
-        outputs = torch.cat([tree(scores[r]) for tree, r in zip(self.trees, rows, strict=True)])
-        blank = outputs.new_full((len(scores), outputs.shape[1]), torch.nan)
-        return blank.index_copy(0, torch.cat(rows), outputs)
+        return out_of_fold(self.trees, fold, scores, quality)
+
+    def outputs(self, rows: Tensor | slice = slice(None), scores: Tensor | None = None) -> Tensor:
+        """The same for the trials that are kept, or for other `scores` in their place."""
+        scores = self.scores[rows] if scores is None else scores
+        return self(scores, self.quality[rows], self.fold[rows])
 
 
 def calibrate_complete(
@@ -121,7 +139,7 @@ def calibrate_incomplete(network: FusionNetwork, dev: HeldOut, far: float) -> No
     network.input_lines, network.margins = network.line.repeat(2, 1), torch.ones_like(network.line)
     if (count := len(network.leaders)) == 1:
         return
-    usable = _complete(dev.scores, ~dev.scores.isnan().all(1), dev.genuine)
+    usable = _complete(dev.scores, ~dev.scores.isnan().all(1) & ~dev.degraded, dev.genuine)
     network.input_lines = _input_lines(network.leaders, dev, usable)
     impostors = (usable & ~dev.genuine).nonzero()[:, 0]
     wanted = max(ATTACKERS, round(FALSE_ACCEPTS / far))
@@ -132,6 +150,29 @@ def calibrate_incomplete(network: FusionNetwork, dev: HeldOut, far: float) -> No
     margins = [far_threshold(b, extra * far) for b, extra in zip(beaten, EXTRA_FARS, strict=False)]
     # Rounding differs between batches, and must not lift a tied score over the threshold.
     network.margins = network.line.new_tensor([margins[0], margins[-1]]).nan_to_num().relu() + 1e-9
+
+
+def calibrate_bands(network: FusionNetwork, dev: HeldOut, far: float) -> None:
+    """Set the bands of quality and their thresholds, given the FAR of dev's own trials."""
+    if not network.tree.measures:
+        return
+    offset, slope, rise = network.terms(dev.scores).unbind(1)
+    excess = offset + slope * dev.outputs()[:, -1] - network.threshold - rise
+    rows = ~dev.genuine & ~excess.isnan()
+    excess, conditions = excess[rows], network.tree.conditions(dev.scores, dev.quality)[rows]
+    centred = conditions - conditions.mean(0)
+    covariance = centred.T @ centred / len(centred)
+    covariance.diagonal().add_(POORNESS_RIDGE)
+    network.poorness = torch.linalg.solve(covariance, centred.T @ excess / len(centred))
+    poorness, bands = conditions @ network.poorness, min(BANDS, 1 + len(excess) // BAND_TRIALS)
+    edges = quantiles(sorted_values(poorness), [band / bands for band in range(1, bands)]).unique()
+    # Halfway to the next trial, since rounding must not move one across an edge.
+    above = [poorness[poorness > edge + 1e-9] for edge in edges]
+    edges = [(edge + rest.min()) / 2 for edge, rest in zip(edges, above, strict=True) if len(rest)]
+    network.band_edges = poorness.new_tensor(edges).unique()
+    allowed, band = (1 + EXTRA_FARS[0]) * max(far, 1 / len(excess)), network.band(conditions)
+    members = (sorted_values(excess[band == n]) for n in range(1 + len(network.band_edges)))
+    network.band_rises = excess.new_tensor([far_threshold(m, allowed) for m in members]).relu()
 
 
 def _complete(scores: Tensor, scored: Tensor, genuine: Tensor) -> Tensor:
@@ -150,7 +191,7 @@ def _input_lines(leaders: list[int], dev: HeldOut, usable: Tensor) -> Tensor:
     rows = torch.cat([side[turns % len(side)] for side in sides])
     withheld = torch.from_numpy(_random_patterns(leaders, count)).to(rows.device).repeat(2, 1)
     scores = dev.scores[rows].masked_fill(withheld, torch.nan)
-    fused = dev(scores, dev.fold[rows])[:, -1]
+    fused = dev.outputs(rows, scores)[:, -1]
     kept = ~fused.isnan()
     return fit_lines(fused[kept], dev.genuine[rows][kept], presence(scores[kept]), distinct)
 
@@ -182,7 +223,7 @@ def _margins_beaten(
         batch = patterns[start : start + PATTERNS_AT_ONCE]
         tried = torch.cat([scores.masked_fill(pattern, torch.nan) for pattern in batch])
         offset, slope, rise = network.terms(tried).unbind(1)
-        llr = offset + slope * dev(tried, dev.fold[rows].repeat(len(batch)))[:, -1]
+        llr = offset + slope * dev.outputs(rows.repeat(len(batch)), tried)[:, -1]
         beaten = ((llr - network.threshold) / rise).view(len(batch), -1)
         best = best.maximum(beaten.where(~beaten.isnan(), -torch.inf).amax(0))
     # One who passes with all his scores beats any margin, but is in the complete trials' FAR.

@@ -1,5 +1,6 @@
 """Gradient descent on the hinge loss, stopped early on held-out people."""
 
+from typing import Any
 from collections.abc import Callable, Iterable
 
 import torch
@@ -28,7 +29,7 @@ def hinge_loss(llr: Tensor, genuine: Tensor) -> Tensor:
 
 
 def finetune_trees(
-    tree: Tree, dev: HeldOut, scores: Tensor, genuine: Tensor, folds: Folds, steps: int, rate: float
+    tree: Tree, dev: HeldOut, examples: Any, steps: int, rate: float
 ) -> int:
     """All the trees move in step, and stop together where the folds' held-out loss is least."""
     if not steps:

@@ -2,13 +2,16 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from fusion.errors import InputError, require_count, require_positive
+from fusion.datasets.chimeric import concatenate
+from fusion.errors import InputError, require_choice, require_count, require_positive
 from fusion.io.cache import Cache
 from fusion.io.checkpoints import digest
 from fusion.metrics.costs import OperatingPoint
@@ -17,19 +20,21 @@ from fusion.model.network import Decisions, FusionNetwork
 from fusion.model.step import Step
 from fusion.model.tree import FUSED, Tree, wire
 from fusion.registry import RegisteredModule
-from fusion.splits import make_folds
+from fusion.splits import Folds, make_folds
 from fusion.tensors import sample_per_class
 from fusion.training.calibration import (
     FALSE_ACCEPTS,
     HeldOut,
+    calibrate_bands,
     calibrate_complete,
     calibrate_incomplete,
     far_error,
     set_threshold,
 )
 from fusion.training.finetune import finetune_trees
-from fusion.training.trainer import fit_trees
-from fusion.trials import Trials
+from fusion.training.steering import varying
+from fusion.training.trainer import Examples, fit_trees
+from fusion.trials import IMPOSTOR, Trials
 
 MAX_INPUTS = 63
 MAX_TRAINING_TRIALS, STORED_TRIALS = 100_000, 20_000  # Of each class.
@@ -39,7 +44,7 @@ Scores = Trials | Mapping[str, Tensor] | Tensor
 
 
 class FusionModel(RegisteredModule, name="fusion_model"):
-    """Named scores in, a log-likelihood ratio out.
+    """Named scores in, a log-likelihood ratio out. With `quality`, trials' measures steer it.
 
     Attributes:
         network_: What `fit` made, and all that deciding needs.
@@ -62,10 +67,13 @@ class FusionModel(RegisteredModule, name="fusion_model"):
         seed: int = 0,
         finetune_steps: int = 0,
         learning_rate: float = 0.01,
+        quality: bool = True,
     ) -> None:
         super().__init__()
         require_count("finetune", least=0, steps=finetune_steps)
         require_positive("finetune", learning_rate=learning_rate)
+        require_choice("settings", "quality", quality, (True, False))
+        self.quality = quality
         self.steps, self.operating_point = list(steps), operating_point or OperatingPoint()
         self.seed, self.finetune_steps, self.learning_rate = seed, finetune_steps, learning_rate
 
@@ -78,69 +86,93 @@ class FusionModel(RegisteredModule, name="fusion_model"):
         """The inputs that are lower for genuine trials, and are turned round."""
         return [n for n, sign in zip(self.inputs, self.network_.tree.sign, strict=True) if sign < 0]
 
-    def fit(self, dev: Trials, absent: Sequence[str] = ()) -> Self:
-        self.fit_predict(dev, absent)
+    def fit(self, dev: Trials, absent: Sequence[str] = (), degraded: Trials | None = None) -> Self:
+        self.fit_predict(dev, absent, degraded=degraded)
         return self
 
     @torch.no_grad()
     def fit_predict(
-        self, dev: Trials, absent: Sequence[str] = (), cache: Cache | None = None
+        self,
+        dev: Trials,
+        absent: Sequence[str] = (),
+        cache: Cache | None = None,
+        degraded: Trials | None = None,
     ) -> Decisions:
-        """Fit, and return the dev trials' out-of-fold results (NaN where no fold holds one out)."""
+        """Fit, and return the dev trials' out-of-fold results (NaN where no fold holds one out).
+
+        `degraded` are further trials of dev's people, which only teach what quality does.
+        """
         steps = wire(self.steps, dev.names, absent)
         read = {name for step in steps for name in step.inputs} - {step.name for step in steps}
         if len(read) > MAX_INPUTS:
             raise InputError(f"{len(read)} scores are more than the limit of {MAX_INPUTS}")
+        if len(dev.quality) > MAX_INPUTS:
+            raise InputError(f"{len(dev.quality)} measures of quality are more than {MAX_INPUTS}")
         if not dev.labelled.all():
             raise InputError("every dev trial needs a label")
-        tree = Tree([name for name in dev.names if name in read], steps).to(dev.scores.device)
-        scores, genuine = dev.columns(tree.inputs).double(), dev.genuine
-        require_both_classes(int(genuine.sum()), int((~genuine).sum()))
-        folds = make_folds(dev, self.seed)
+        require_both_classes(int(dev.genuine.sum()), int((~dev.genuine).sum()))
+        trials = concatenate([dev, degraded]) if degraded and self.quality else dev
+        sample = sample_per_class(trials.genuine, MAX_TRAINING_TRIALS, self.seed)
+        measures = varying({n: q[sample] for n, q in trials.quality.items() if self.quality})
+        tree = Tree([n for n in dev.names if n in read], steps, measures).to(dev.scores.device)
+        is_degraded = torch.arange(len(trials), device=sample.device) >= len(dev)
+        folds = make_folds(trials, self.seed)
+        examples = Examples(*tree.tables(trials), trials.labels, is_degraded, folds)
 
-        sample = sample_per_class(genuine, MAX_TRAINING_TRIALS, self.seed)
-        training = scores[sample], genuine[sample], folds.take(sample)
-        tree, *fold_trees = fit_trees(tree, scores[sample], dev.labels[sample], folds.take(sample), bool(dev.chimeric_modalities), cache)
+        chimeric = bool(dev.chimeric_modalities)
+        tree, *fold_trees = fit_trees(tree, examples.take(sample), chimeric, cache)
         self.network_, self.held_out_ = FusionNetwork(tree), HeldOut(fold_trees, folds.unit)
+        examples = replace(examples, quality=trials.measures(tree.measures))
+        training = examples.take(sample[~is_degraded[sample]])
         schedule = self.finetune_steps, self.learning_rate
-        self.finetune_steps_ = finetune_trees(tree, self.held_out_, *training, *schedule)
-        return self._calibrate(scores, genuine, folds.held_out, dev.people)
+        self.finetune_steps_ = finetune_trees(tree, self.held_out_, training, *schedule)
+        return self._calibrate(examples, dev.people)
 
     @torch.no_grad()
     def recalibrate(self, trials: Trials) -> None:
         """Calibrate and set the thresholds anew, on trials that the weights were not trained on."""
         trials = trials.take(trials.labelled).to(self.network_.line.device)
-        scores, genuine = trials.columns(self.inputs).double(), trials.genuine
-        scored = ~scores.isnan().all(1)
+        tree, old = self.network_.tree, self.held_out_
+        scores, quality = tree.tables(trials)
+        scored, genuine = ~scores.isnan().all(1), trials.genuine
         require_both_classes(int((scored & genuine).sum()), int((scored & ~genuine).sum()))
-        self.held_out_ = HeldOut([copy.deepcopy(self.network_.tree)], "the trials given")
-        self._calibrate(scores, genuine, torch.zeros_like(genuine).long(), trials.people)
+        # The degraded impostors stay, since these trials may all be of good quality.
+        scores = torch.cat([scores, old.scores[old.degraded]])
+        quality = torch.cat([quality, old.quality[old.degraded]])
+        labels = pad(trials.labels, (0, len(scores) - len(trials)), value=IMPOSTOR)
+        degraded = torch.arange(len(labels), device=labels.device) >= len(trials)
+        one_fold = Folds(degraded[None][:0], torch.zeros_like(labels).long(), "the trials given")
+        self.held_out_ = HeldOut([copy.deepcopy(tree)], one_fold.unit)
+        self._calibrate(Examples(scores, quality, labels, degraded, one_fold), trials.people)
 
     @torch.no_grad()
     def set_operating_point(self, point: OperatingPoint) -> None:
         """Set the thresholds anew, from the dev scores that the model keeps."""
         self.require_calibrated()
         self.operating_point, dev = point, self.held_out_
-        self._set_thresholds(dev.scores, dev.genuine, dev(dev.scores, dev.fold))
+        rows = ~dev.degraded
+        self._set_thresholds(dev.scores[rows], dev.quality[rows], dev.genuine[rows], dev.outputs(rows))
 
-    def _calibrate(
-        self, scores: Tensor, genuine: Tensor, fold: Tensor, people: Tensor | None
-    ) -> Decisions:
-        dev, held = self.held_out_, (fold >= 0).nonzero()[:, 0]
+    def _calibrate(self, examples: Examples, people: Tensor | None) -> Decisions:
         limit = max(STORED_TRIALS, round(FALSE_ACCEPTS / (self.operating_point.far or 1)))
-        kept = held[sample_per_class(genuine[held], limit, self.seed)]
-        dev.scores, dev.genuine, dev.fold = scores[kept], genuine[kept], fold[kept].char()
-        outputs = dev(scores, fold)
-        calibrate_complete(self.network_, dev, scores, outputs[:, -1], genuine)
-        dev.far_error_ = far_error(outputs[:, -1], genuine, people)
+        dev = self.held_out_
+        dev.keep(examples, limit, self.seed)
+        own = examples.take(slice(int((~examples.degraded).sum())))
+        outputs = dev(own.scores, own.quality, own.folds.held_out)
+        calibrate_complete(self.network_, dev, own.scores, outputs[:, -1], own.genuine)
+        dev.far_error_ = far_error(outputs[:, -1], own.genuine, people)
         self.calibrated_for_ = self.weights_digest()
-        return self._set_thresholds(scores, genuine, outputs)
+        return self._set_thresholds(own.scores, own.quality, own.genuine, outputs)
 
-    def _set_thresholds(self, scores: Tensor, genuine: Tensor, outputs: Tensor) -> Decisions:
-        network, point = self.network_, self.operating_point
-        calibrate_incomplete(network, self.held_out_, set_threshold(network, self.held_out_, point))
-        decisions = network.decide(scores, outputs)
-        systems = network.tree.orient(scores) | decisions.steps
+    def _set_thresholds(
+        self, scores: Tensor, quality: Tensor, genuine: Tensor, outputs: Tensor
+    ) -> Decisions:
+        network, point, tree = self.network_, self.operating_point, self.network_.tree
+        far = set_threshold(network, self.held_out_, point)
+        calibrate_incomplete(network, self.held_out_, far)
+        calibrate_bands(network, self.held_out_, far)
+        decisions = network.decide(scores, quality, outputs)
+        systems = tree.named(tree.orient(scores)) | decisions.steps
         del systems[FUSED]
         self.thresholds_ = point.thresholds(systems, genuine)
         return decisions
@@ -153,27 +185,31 @@ class FusionModel(RegisteredModule, name="fusion_model"):
             raise InputError(STALE)
 
     def decide(self, scores: Scores) -> Decisions:
-        """Fuse trials, named columns, or a tensor (trials, inputs) in the order of `inputs`."""
+        """Fuse trials, named columns, or a tensor (trials, inputs) in the order of `inputs`.
+
+        The first two may have measures of quality. Without them, a trial is taken to be typical.
+        """
         self.require_calibrated()
-        decisions = self.network_.decide(self._table(scores))
+        decisions = self.network_.decide(*self._tables(scores))
         if isinstance(scores, Trials):
             return decisions.without(scores.refused.to(decisions.accept.device))
         return decisions
 
-    def _table(self, scores: Scores) -> Tensor:
+    def _tables(self, scores: Scores) -> tuple[Tensor, Tensor | None]:
         if isinstance(scores, Mapping):
             cast = partial(torch.as_tensor, dtype=torch.float64, device=self.network_.line.device)
-            columns = list(map(cast, scores.values()))
-            scores = Trials(list(scores), torch.stack(columns, 1), labels=columns[0])
+            columns = {name: cast(values) for name, values in scores.items()}
+            table = torch.stack(list(columns.values()), 1)
+            scores = Trials(list(columns), table, labels=table[:, 0], quality=columns)
         if isinstance(scores, Trials):
-            scores = scores.columns(self.inputs)
+            return self.network_.tree.tables(scores)
         if scores.dim() != 2 or scores.shape[1] != len(self.inputs):
             raise InputError(
                 f"the model takes (trials, {len(self.inputs)}) scores, {', '.join(self.inputs)}; "
                 f"it was given {tuple(scores.shape)}"
             )
-        return scores
+        return scores, None
 
     def forward(self, scores: Scores) -> Tensor:
         """The log-likelihood ratio of each trial, differentiable in the scores and the tree."""
-        return self.network_(self._table(scores))
+        return self.network_(*self._tables(scores))

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
@@ -13,12 +14,14 @@ from torch import Tensor, nn
 from fusion.errors import InputError, blaming
 from fusion.io.cache import Cache
 from fusion.metrics.roc import Roc
+from fusion.model.quality import Steering
 from fusion.model.step import Step
-from fusion.model.tree import HUGE, Tree
+from fusion.model.tree import FUSED, HUGE, Tree
 from fusion.registry import RegisteredModule
 from fusion.solvers.selection import ALIGNING_TRIALS, alignment
-from fusion.splits import Folds
+from fusion.splits import Folds, out_of_fold
 from fusion.tensors import equal_rows, group_reduce, sample_per_class, sorted_values, spread
+from fusion.training.steering import fit_scale, fit_steering
 from fusion.trials import GENUINE
 
 #: A fuser that is not monotone only sees inputs between these impostor and genuine quantiles.
@@ -38,28 +41,61 @@ class CrossFittedStep(RegisteredModule):
         self.fits = cast(Sequence[Step], nn.ModuleList(fits))
 
 
-def fit_trees(
-    tree: Tree, scores: Tensor, labels: Tensor, folds: Folds, chimeric: bool, cache: Cache | None
-) -> list[Tree]:
-    """The whole's tree, then each fold's. A step learns from the earlier ones' out-of-fold outputs.
+@dataclass(frozen=True)
+class Examples:
+    """Dev trials as a tree takes them. Those that we `degraded` only teach what quality does."""
+
+    scores: Tensor
+    quality: Tensor
+    labels: Tensor
+    degraded: Tensor
+    folds: Folds
+
+    @property
+    def genuine(self) -> Tensor:
+        return self.labels == GENUINE
+
+    def take(self, rows: Tensor | slice) -> "Examples":
+        columns = self.scores, self.quality, self.labels, self.degraded
+        scores, quality, labels, degraded = (column[rows] for column in columns)
+        return Examples(scores, quality, labels, degraded, self.folds.take(rows))
+
+
+def fit_trees(tree: Tree, dev: Examples, chimeric: bool, cache: Cache | None) -> list[Tree]:
+    """The whole's tree, then each fold's. A part learns from the earlier ones' out-of-fold outputs.
 
     A `cache` keeps each step, for runs that fit many trees with steps in common.
     """
-    _learn_inputs(tree, scores, labels == GENUINE, folds)
-    stray = (scores < tree.fences[0]) | (scores > tree.fences[1])
-    columns, by_step = tree.orient(scores.masked_fill(stray, torch.nan)), []
+    regular = dev.take(~dev.degraded)
+    _learn_inputs(tree, regular.scores, regular.genuine, regular.folds)
+    stray = (dev.scores < tree.fences[0]) | (dev.scores > tree.fences[1])
+    scores = tree.orient(dev.scores.masked_fill(stray & ~dev.degraded[:, None], torch.nan))
+    tree.scale_ = fit_scale(dev.quality, ~dev.degraded) if tree.measures else None
+    conditions = tree.conditions(scores, dev.quality)
+
+    def steering_of(scores: Tensor) -> list[Steering] | None:
+        return fit_steering(scores, conditions, dev.genuine, dev.folds) if tree.measures else None
+
+    if of_inputs := steering_of(scores):
+        by_fold = out_of_fold(of_inputs[1:], dev.folds.held_out, scores, conditions)
+        scores = by_fold.where(dev.folds.held_out[:, None] >= 0, of_inputs[0](scores, conditions))
+    columns, by_step = tree.named(scores), []
     for step in tree.steps:
         x = step.gather(columns)
-        fit = partial(_fit_step, step, x, labels, folds, chimeric)
-        data = x, labels, folds.training, folds.held_out, chimeric
-        by_step.append((cache.fitted(step, data, fit, x.device) if cache else fit()).fits)
-        columns[step.name] = x.new_full((len(x),), torch.nan)
-        for fold, fold_step in enumerate(by_step[-1][1:]):
-            rows = (folds.held_out == fold).nonzero()[:, 0]
-            columns[step.name][rows] = fold_step(x[rows])
-    trees = [Tree(tree.inputs, steps) for steps in zip(*by_step, strict=True)]
-    for fitted in trees:
+        data = x[~dev.degraded], regular.labels, regular.folds, chimeric
+        fit = partial(_fit_step, step, *data)
+        key = *data[:2], regular.folds.training, regular.folds.held_out, chimeric
+        by_step.append((cache.fitted(step, key, fit, x.device) if cache else fit()).fits)
+        columns[step.name] = out_of_fold(by_step[-1][1:], dev.folds.held_out, x)
+    of_output = steering_of(columns[FUSED][:, None])
+
+    measures = tree.measures if of_inputs or of_output else []
+    trees = [Tree(tree.inputs, steps, measures) for steps in zip(*by_step, strict=True)]
+    for number, fitted in enumerate(trees):
         fitted.sign, fitted.finite_range, fitted.fences = tree.sign, tree.finite_range, tree.fences
+        fitted.scale_ = tree.scale_ if measures else None
+        fitted.input_steering_ = of_inputs[number] if of_inputs else None
+        fitted.output_steering_ = of_output[number] if of_output else None
     return trees
 
 

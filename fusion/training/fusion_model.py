@@ -100,7 +100,7 @@ class FusionModel(RegisteredModule, name="fusion_model"):
     ) -> Decisions:
         """Fit, and return the dev trials' out-of-fold results (NaN where no fold holds one out).
 
-        `degraded` are further trials of dev's people, which only teach what quality does.
+        `degraded` are further trials of dev's people, to train on but not to calibrate with.
         """
         steps = wire(self.steps, dev.names, absent)
         read = {name for step in steps for name in step.inputs} - {step.name for step in steps}
@@ -123,7 +123,7 @@ class FusionModel(RegisteredModule, name="fusion_model"):
         tree, *fold_trees = fit_trees(tree, examples.take(sample), chimeric, cache)
         self.network_, self.held_out_ = FusionNetwork(tree), HeldOut(fold_trees, folds.unit)
         examples = replace(examples, quality=trials.measures(tree.measures))
-        training = examples.take(sample[~is_degraded[sample]])
+        training = examples.take(sample)
         schedule = self.finetune_steps, self.learning_rate
         self.finetune_steps_ = finetune_trees(tree, self.held_out_, training, *schedule)
         return self._calibrate(examples, dev.people)

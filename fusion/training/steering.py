@@ -1,22 +1,21 @@
 """Learning what quality does to each score, as far as held-out people bear it out."""
 
 from collections.abc import Iterator, Mapping
+from operator import itemgetter
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from fusion.metrics.costs import log_loss_bits
 from fusion.model.quality import QualityScale, Steering
 from fusion.solvers.calibration import fit_line
 from fusion.solvers.newton import LOGISTIC, balancing_weights, minimise, signed_rows
-from fusion.solvers.selection import simplest_good
 from fusion.splits import Folds
-from fusion.tensors import group_reduce, sample_per_class, spread
+from fusion.tensors import sample_per_class, spread
 
 TRIMMED_SHARE = 0.005  # At each end of a measure's range, so that a stray value sets no limit.
 MAX_TRIALS = 10_000  # Of each class.
-COSTS = (30, 300, 3000)  # Of the mean logistic loss, against a unit penalty on quality's effects.
+COSTS = (10, 100, 1000)  # Of the mean logistic loss, against a unit penalty on quality's effects.
 UNPENALISED = 30  # A feature this much larger needs so small a weight that the penalty spares it.
 
 
@@ -76,17 +75,17 @@ def _effects_on(score: Tensor, conditions: Tensor, genuine: Tensor, folds: Folds
     x = ((score - pivot) / unit)[:, None]
     features = signed_rows(torch.cat([UNPENALISED * x, conditions, conditions * x], 1), genuine)
 
-    def candidates() -> Iterator[tuple[Tensor, Tensor]]:
+    def candidates() -> Iterator[tuple[Tensor, float]]:
         w = _cross_fit(features[:, :2], COSTS[-1], genuine, folds, None)
-        yield nothing, _fold_losses(features[:, :2] @ w.T, genuine, folds)
+        yield nothing, _held_out_loss(features[:, :2] @ w.T, genuine, folds)
         w = torch.cat([w, nothing.flatten(1)], 1)
         for cost in COSTS:
             w = _cross_fit(features, cost, genuine, folds, w)
             if (slopes := UNPENALISED * w[:, 1:2]).min() > 0:
                 relative = (w[:, 2:] / slopes).view_as(nothing)
-                yield relative, _fold_losses(features @ w.T, genuine, folds)
+                yield relative, _held_out_loss(features @ w.T, genuine, folds)
 
-    return _Effects(pivot, unit, simplest_good(candidates()))
+    return _Effects(pivot, unit, min(candidates(), key=itemgetter(1))[0])
 
 
 def _boundary(score: Tensor, genuine: Tensor) -> tuple[Tensor, Tensor]:
@@ -110,10 +109,8 @@ def _cross_fit(
     return torch.stack(fits)
 
 
-def _fold_losses(margins: Tensor, genuine: Tensor, folds: Folds) -> Tensor:
-    """Each fold's part of the out-of-fold Cllr, from margins (trials, 1 + folds)."""
+def _held_out_loss(margins: Tensor, genuine: Tensor, folds: Folds) -> float:
+    """From margins (trials, 1 + folds)."""
     held = folds.held_out >= 0
-    fold, genuine = folds.held_out[held], genuine[held]
-    margin = margins[held].gather(1, 1 + fold[:, None])[:, 0]
-    losses = balancing_weights(genuine) * log_loss_bits(margin, torch.ones_like(genuine))
-    return group_reduce(losses, fold, len(folds.training)) / len(losses)
+    margin = margins[held].gather(1, 1 + folds.held_out[held, None])[:, 0]
+    return float(balancing_weights(genuine[held]) @ LOGISTIC.value(margin))

@@ -43,7 +43,7 @@ class CrossFittedStep(RegisteredModule):
 
 @dataclass(frozen=True)
 class Examples:
-    """Dev trials as a tree takes them. Those that we `degraded` only teach what quality does."""
+    """Dev trials as a tree takes them. Those that we `degraded` are trained on, but do not calibrate."""
 
     scores: Tensor
     quality: Tensor
@@ -66,10 +66,9 @@ def fit_trees(tree: Tree, dev: Examples, chimeric: bool, cache: Cache | None) ->
 
     A `cache` keeps each step, for runs that fit many trees with steps in common.
     """
-    regular = dev.take(~dev.degraded)
-    _learn_inputs(tree, regular.scores, regular.genuine, regular.folds)
+    _learn_inputs(tree, dev.scores, dev.genuine, dev.folds)
     stray = (dev.scores < tree.fences[0]) | (dev.scores > tree.fences[1])
-    scores = tree.orient(dev.scores.masked_fill(stray & ~dev.degraded[:, None], torch.nan))
+    scores = tree.orient(dev.scores.masked_fill(stray, torch.nan))
     tree.scale_ = fit_scale(dev.quality, ~dev.degraded) if tree.measures else None
     conditions = tree.conditions(scores, dev.quality)
 
@@ -82,9 +81,8 @@ def fit_trees(tree: Tree, dev: Examples, chimeric: bool, cache: Cache | None) ->
     columns, by_step = tree.named(scores), []
     for step in tree.steps:
         x = step.gather(columns)
-        data = x[~dev.degraded], regular.labels, regular.folds, chimeric
-        fit = partial(_fit_step, step, *data)
-        key = *data[:2], regular.folds.training, regular.folds.held_out, chimeric
+        fit = partial(_fit_step, step, x, dev.labels, dev.folds, chimeric)
+        key = x, dev.labels, dev.folds.training, dev.folds.held_out, chimeric
         by_step.append((cache.fitted(step, key, fit, x.device) if cache else fit()).fits)
         columns[step.name] = out_of_fold(by_step[-1][1:], dev.folds.held_out, x)
     of_output = steering_of(columns[FUSED][:, None])

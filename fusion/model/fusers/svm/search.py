@@ -13,13 +13,14 @@ from fusion.model.fusers.svm.primal import HingeProblem
 from fusion.solvers.newton import balancing_weights
 from fusion.solvers.selection import fold_losses, simplest_good
 from fusion.splits import Folds
+from fusion.tensors import sorted_values
 
 if TYPE_CHECKING:
     from fusion.model.fusers.svm.fuser import KernelSVM
 
 #: The values tried: C times the number of trials, and gamma over its usual value.
 TOTAL_COSTS, GAMMA_FACTORS = (120, 2000, 30_000), (0.25, 4)
-#: The monotone kernel's total cost is this × √(trials of the rarer class) / (inputs × hinge loss).
+#: The monotone kernel's total cost is this × √(scores of the rarer class) / (inputs × hinge loss).
 COST_FACTOR = 10
 TYPICAL_LOSS, LEAST_LOSS = 0.03, 0.003  # Assumed for a first fit; added to the loss that it has.
 SEPARATED = 0.9  # With every margin above this there is no loss left for a larger C to lower.
@@ -87,7 +88,9 @@ class Search:
 
     def _cost_by_rule(self, gamma: float) -> float:
         """Few trials, many inputs and classes that overlap all call for a wider margin."""
-        rarer = int(torch.bincount(self.genuine.long()).min())
+        # Chimeric trials repeat their scores, which are no more evidence for that.
+        sides = self.x[self.genuine].T, self.x[~self.genuine].T
+        rarer = min(max(len(sorted_values(c).unique_consecutive()) for c in side) for side in sides)
         scale = COST_FACTOR * rarer**0.5 / (self.x.shape[1] * self.trials)
         problem = self._problem(gamma)
         margins = problem.margins(problem.solve(scale / TYPICAL_LOSS * self.shares[0], 0))

@@ -50,8 +50,13 @@ class Matcher(RegisteredModule):
         """Learn from training samples. `features` may read each item from disk on access."""
         return self
 
+    def refit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
+        """Called with `fit`'s samples when gradients have moved the parameters. Learn again
+        whatever was derived from them."""
+        return self
+
     def fit_cohort(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
-        """Called after `fit` with the same samples, if none of their subjects is ever tested."""
+        """Called after either with the same samples, if none of their subjects is ever tested."""
         return self
 
     def enrol(self, features: Sequence[Tensor]) -> Tensor:

@@ -59,9 +59,12 @@ class SpectralMatcher(Matcher):
         recordings = map(self.normalised, features)
         frames = torch.cat([f[permutation(len(f), 0, f.device)[:share]] for f in recordings])
         self.ubm.fit(frames)
+        return self.refit(features, subjects)
+
+    def refit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
         chosen = spread_sample(list(range(len(features))), CHECKED_RECORDINGS)
         likelihoods = [self._likelihood(features[i]) for i in chosen]
-        loss = max(MAX_LIKELIHOOD_LOSS * frames.shape[1], UNLIKE * pstdev(likelihoods))
+        loss = max(MAX_LIKELIHOOD_LOSS * self.ubm.means.shape[1], UNLIKE * pstdev(likelihoods))
         self.least_likelihood_ = mean(likelihoods) - loss
         return self
 
@@ -127,7 +130,10 @@ class SupervectorMatcher(SpectralMatcher, CohortMatcher, name="supervector"):
 
     def fit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
         self.unit_variance_ = self.robust
-        super().fit(features, subjects)
+        return super().fit(features, subjects)
+
+    def refit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
+        super().refit(features, subjects)
         self._fit_nuisance(features, subjects)
         # Features from elsewhere have no band energies to degrade.
         if self.robust and self.ubm.means.shape[1] == 3 * self.bands:

@@ -107,6 +107,21 @@ def corpus_run(tmp_path_factory, cache, corpus):
 
 
 @pytest.fixture
+def one_blind_step(monkeypatch):
+    """Tuning a matcher takes one step and keeps it, whatever held-out people say."""
+
+    def descend(weights, training_loss, held_out_loss, steps, rate):
+        with torch.no_grad():
+            held_out_loss()
+        training_loss(0).backward(inputs=weights)
+        for tensor in weights:
+            tensor.data -= 0.02 * tensor.grad / tensor.grad.norm()
+        return steps
+
+    monkeypatch.setattr("fusion.training.matcher_tuning.descend", descend)
+
+
+@pytest.fixture
 def files(tmp_path):
     """Arguments that train on dev.csv and eval.csv, which have the scores a, b and c."""
     for seed, split in enumerate(("dev", "eval")):

@@ -70,9 +70,10 @@ def fitted(x, labels, *choices, device="cpu"):
     return one_step(*choices).fit(trials)
 
 
-def corpus_dataset(source, cache, names=("spectral", "prosody", "face"), **options):
+def corpus_dataset(source, cache, names=("spectral", "prosody", "face"), changes=(), **options):
     """What a run with these of the configured matchers trains and tests on."""
-    configured = OmegaConf.merge(*(OmegaConf.load(CONF / f"matchers/{n}.yaml") for n in names))
+    files = (OmegaConf.load(CONF / f"matchers/{name}.yaml") for name in names)
+    configured = OmegaConf.merge(*files, OmegaConf.from_dotlist(list(changes)))
     matchers = build_matchers(plain(OmegaConf.create({"seed": 0, "matchers": configured})))
     workspace = Workspace(Cache(cache), torch.device("cpu"), 0)
     return training_dataset(source, matchers, workspace, ("dev", "eval"), "unseen", **options)

@@ -1,7 +1,7 @@
 """Fitting matchers on a corpus and scoring its trials, through the cache."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -32,6 +32,7 @@ class Matching:
 
     Attributes:
         folds: For a matcher that was trained on dev people, the copies that score their trials.
+        training: The samples that `fit` gave each matcher.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Matching:
             module.to(device).eval()
         self.store = FeatureStore(self.front_ends, self.matchers, cache, device)
         self.folds: dict[str, Copies] = {}
+        self.training: dict[str, list[Sample]] = {}
         self._reasons: dict[str, dict[Sample, str]] = {name: {} for name in self.matchers}
 
     @property
@@ -72,8 +74,9 @@ class Matching:
 
     def fit(self, splits: Sequence[str], rule: str, seed: int) -> list[str]:
         """Returns a note on what each was trained on. The files of `splits` are checked first."""
-        training = {n: training_samples(self.corpus, m, rule) for n, m in self.matchers.items()}
-        everything = list(dict.fromkeys(s for samples in training.values() for s in samples))
+        for name, matcher in self.matchers.items():
+            self.training[name] = training_samples(self.corpus, matcher, rule)
+        everything = list(dict.fromkeys(s for samples in self.training.values() for s in samples))
         for modality, front_end in self.front_ends.items():
             samples = [sample for sample in everything if sample.modality == modality]
             fit = partial(front_end.fit, Streamed(lambda sample: sample.read(self.device), samples))
@@ -81,13 +84,25 @@ class Matching:
             self.front_ends[modality] = self.cache.fitted(front_end, data, fit, self.device).eval()
         self.prepare(splits, everything)
         notes = []
-        for name, samples in training.items():
+        for name, samples in self.training.items():
             fitted = self._fitted(name, samples)
             if fitted.state_dict():
                 notes.append(self._cross_fit(name, samples, rule, seed))
             self.matchers[name] = fitted
-            self._problems_for(name, [s for s in samples if s.split == BACKGROUND])
+        self._check_background()
         return notes
+
+    def with_tuned(self, name: str, matcher: Matcher, copies: Copies) -> "Matching":
+        """Another, with these in the place of a fitted matcher and its held-out copies."""
+        matchers = self.matchers | {name: matcher}
+        tuned = Matching(self.corpus, self.front_ends, matchers, self.cache, self.device)
+        tuned.folds, tuned.training = self.folds | {name: copies}, self.training
+        tuned._check_background()
+        return tuned
+
+    def _check_background(self) -> None:
+        for name, samples in self.training.items():
+            self._problems_for(name, [sample for sample in samples if sample.split == BACKGROUND])
 
     def _cross_fit(self, name: str, samples: list[Sample], rule: str, seed: int) -> str:
         splits = " and ".join(sorted({sample.split for sample in samples}))
@@ -108,9 +123,21 @@ class Matching:
         fit = partial(self._fit, name, samples)
         return self.cache.fitted(self.matchers[name], data, fit, self.device).eval()
 
-    @torch.no_grad()
     def _fit(self, name: str, samples: list[Sample]) -> Matcher:
-        read, matcher = self.store.reader(name), copy.deepcopy(self.matchers[name])
+        matcher = copy.deepcopy(self.matchers[name])
+        return self._learn(name, matcher, matcher.fit, samples)
+
+    def refit(self, name: str, matcher: Matcher, unseen: set[str]) -> None:
+        """Bring the statistics of a copy that is being tuned into line with its weights."""
+        left_out = unseen if name in self.folds else set()
+        samples = [sample for sample in self.training[name] if sample.subject not in left_out]
+        self._learn(name, matcher, matcher.refit, samples)
+
+    @torch.no_grad()
+    def _learn(
+        self, name: str, matcher: Matcher, learn: Callable, samples: list[Sample]
+    ) -> Matcher:
+        read = self.store.reader(name)
         usable = [s for s in samples if isinstance(rows := read(s), Tensor) and len(rows)]
         numbers = {subject: i for i, subject in enumerate(sorted({s.subject for s in usable}))}
         with blaming(self.corpus.root):
@@ -119,25 +146,19 @@ class Matching:
                 example = f"{samples[0].label}: {problem.reason}" if problem else ""
                 raise InputError(f"none of the training samples of {name} is usable; {example}")
             training = Streamed(read, usable), [numbers[s.subject] for s in usable]
-            matcher.fit(*training)
+            learn(*training)
         background = all(sample.split == BACKGROUND for sample in usable)
         return matcher.eval().fit_cohort(*training) if background else matcher
 
-    def score(
-        self, protocols: Mapping[str, Protocol], in_training: Mapping[str, Copies] | None = None
-    ) -> dict[str, Trials]:
-        """The trials of each population that has a matcher.
-
-        Copies `in_training` stand in for their matchers. Then no score is cached, and all carry
-        gradients, but the usable samples stay the same.
-        """
+    def score(self, protocols: Mapping[str, Protocol]) -> dict[str, Trials]:
+        """The trials of each population that has a matcher."""
         parts = {}
         for population, protocol in protocols.items():
             present = protocol.modalities
             if used := {name: m for name, m in self.matchers.items() if m.modality in present}:
                 problems = self.find_problems(protocol.samples)
                 names = [column for name, m in used.items() for column in m.columns(name)]
-                columns = [self._score(name, protocol, problems, in_training) for name in used]
+                columns = [self._score(n, self.folds.get(n), protocol, problems) for n in used]
                 trials = protocol.trials(names, torch.cat(columns, 1), problems)
                 front_ends = {m: end for m, end in self.front_ends.items() if m in present}
                 quality = trial_quality(front_ends, protocol, self.usable(protocol), self.device)
@@ -173,12 +194,17 @@ class Matching:
             known.update(zip(new, self.cache.value("problems", key, reasons), strict=True))
         return {sample: known[sample] for sample in samples if known[sample]}
 
+    def score_in_training(self, name: str, copies: Copies, protocol: Protocol) -> Tensor:
+        """Dev scores with gradients, by copies of a matcher. The usable samples stay the same."""
+        return self._score(name, copies, protocol, self.find_problems(protocol.samples), False)
+
     def _score(
         self,
         name: str,
+        copies: Copies | None,
         protocol: Protocol,
         problems: Mapping[Sample, str],
-        in_training: Mapping[str, Copies] | None,
+        cached: bool = True,
     ) -> Tensor:
         read, nothing = self.store.reader(name), torch.empty(0, device=self.device)
 
@@ -188,7 +214,7 @@ class Matching:
 
         def by(matcher: Matcher, part: Protocol) -> Tensor:
             score = partial(score_protocol, name, matcher, part, features, self.device)
-            if in_training:
+            if not cached:
                 return score()
             evidence = [*part.enrolment.values(), *part.probes]
             files = [[(s.version, s in problems) for s in samples_of(e)] for e in evidence]
@@ -196,7 +222,6 @@ class Matching:
             with torch.no_grad():
                 return self.cache.value("scores", key, score).to(self.device)
 
-        copies = {**self.folds, **(in_training or {})}.get(name)
         if not copies or protocol.samples[0].split != DEV:
             return by(self.matchers[name], protocol)
         pairs, columns = protocol.pairs, len(self.matchers[name].columns(name))

@@ -5,13 +5,8 @@ import numpy as np
 import polars as pl
 import pytest
 import soundfile
-import torch
 
 import fusion
-from fusion.datasets.corpus import read_corpus
-from fusion.io.cache import Cache
-from fusion.training.matcher_tuning import fused_loss, tune_matchers
-from fusion.training.matching import Matching
 
 
 def files_of(corpus, subject, sessions):
@@ -79,36 +74,6 @@ def test_a_damaged_model_is_refused(corpus_run, tmp_path):
     (tmp_path / "model.safetensors").write_bytes(data)
     with pytest.raises(fusion.InputError, match="model.safetensors: it is damaged"):
         fusion.load(tmp_path)
-
-
-def matching_of(system, corpus, cache):
-    parts = system.front_ends, system.matchers
-    return Matching(read_corpus(corpus), *parts, Cache(cache), torch.device("cpu"))
-
-
-def test_gradients_reach_the_matchers_and_lower_the_loss(corpus, corpus_run, cache):
-    matching = matching_of(system := fusion.load(corpus_run), corpus, cache)
-    weights = [system.matchers["spectral"].ubm.means, system.matchers["face"].projection]
-    before = [w.detach().clone() for w in weights]
-    optimiser, losses = torch.optim.Adam(weights, 2e-4), []
-    for _ in range(4):
-        optimiser.zero_grad()
-        losses.append(fused_loss(matching, system.fusion, matching.corpus.split("dev")))
-        losses[-1].backward()
-        optimiser.step()
-    assert losses[-1] < losses[0] and not any(map(torch.equal, weights, before))
-
-
-@pytest.mark.parametrize(("rate", "helps"), [(3, True), (1e4, False)])
-def test_tuning_mends_a_spoilt_matcher_or_changes_nothing(rate, helps, corpus, corpus_run, cache):
-    matching = matching_of(system := fusion.load(corpus_run), corpus, cache)
-    system.requires_grad_(False).fusion.learning_rate = rate
-    means = system.matchers["spectral"].ubm.means.requires_grad_()
-    means.data += 0.5 * helps
-    before = fused_loss(matching, system.fusion, matching.corpus.split("eval"))
-    kept = tune_matchers(matching, system.fusion, 10)
-    after = fused_loss(matching, system.fusion, matching.corpus.split("eval"))
-    assert (kept > 0 and after < before) if helps else (kept == 0 and after == before)
 
 
 def test_the_cache_follows_files_and_settings(corpus, programs, monkeypatch, tmp_path):

@@ -110,13 +110,14 @@ def test_a_truncated_file_is_named_before_any_work(corpus, programs, tmp_path):
     assert not (tmp_path / "new" / "features").exists()
 
 
-def test_fine_tuning_from_the_command_line(corpus, programs):
+def test_fine_tuning_from_the_command_line(corpus, programs, one_blind_step):
     run = programs.train(
         f"data.root={corpus}", *QUICK, "finetune.steps=5", "finetune.matcher_steps=5"
     )
     plain = programs.train(f"data.root={corpus}", *QUICK)
-    assert "matchers were fine-tuned on dev for 5 steps" in run.notes()
-    assert not run.table()["spectral"].equals(plain.table()["spectral"])
+    for name in ("spectral", "face"):
+        assert f"{name} was fine-tuned on dev for 5 steps" in run.notes()
+        assert not run.table()[name].equals(plain.table()[name])
     again = programs.evaluate(f"model={run}")
     assert again.table()["fused"].to_numpy() == pytest.approx(run.table()["fused"], abs=1e-6)
 

@@ -14,6 +14,8 @@ defaults:
 seed: 0
 tables: null
 matcher_training: unseen
+quality: true
+objective: hinge
 
 # What every SVM starts from. f1.C=10 changes one of them, and svm.C=10 changes all.
 svm:
@@ -22,7 +24,7 @@ svm:
   gamma: auto
 
 finetune:
-  steps: 0
+  steps: null # 0 for the hinge, and 100 for any other objective.
   matcher_steps: 0
   learning_rate: 0.01
 

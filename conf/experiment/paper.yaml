@@ -5,6 +5,7 @@ defaults:
   - override /matchers: [spectral_paper, prosody_paper, face_paper]
 
 matcher_training: enrolment # XM2VTS's protocol.
+quality: false
 
 svm:
   kernel: rbf

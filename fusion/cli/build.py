@@ -44,7 +44,9 @@ def build_model(settings: Settings) -> FusionModel:
     topology = instantiate(steps_of(settings), _convert_="all")
     steps = [Step(name, **step) for name, step in topology.items()]
     point, finetune = OperatingPoint(**settings["operating_point"]), settings["finetune"]
-    return FusionModel(steps, point, settings["seed"], finetune["steps"], finetune["learning_rate"])
+    schedule = finetune["steps"], finetune["learning_rate"]
+    choices = {name: settings[name] for name in ("quality", "objective")}
+    return FusionModel(steps, point, settings["seed"], *schedule, **choices)
 
 
 @contextmanager

@@ -16,11 +16,13 @@ from fusion.cli import search
 from fusion.cli.arguments import config_folders, quoted
 from fusion.cli.config import Settings, settings_of
 from fusion.cli.faults import USER_FAULTS, one_line
-from fusion.cli.sweep_job import JobKeys, read_result
+from fusion.cli.sweep_job import RANKINGS, JobKeys, read_result
 from fusion.errors import InputError, blaming, require_choice, require_count
 from fusion.io.checkpoints import digest
 from fusion.io.run_folder import BEST, OUTPUTS, RunFolder
 from fusion.io.scores.reader import as_path
+from fusion.metrics.costs import OperatingPoint
+from fusion.metrics.objectives import Objective
 from fusion.report.leaderboard import FILES, Entry, Leaderboard
 
 
@@ -34,7 +36,9 @@ class Sweep:
         self.settings, self.overrides = settings_of(config), search.parse(arguments, loader)
         self.overrides.pop("output", None)
         self.measure = self.settings["sweep"]["rank_by"]
-        require_choice("sweep", "rank_by", self.measure, ("eer", "cllr"))
+        require_choice("sweep", "rank_by", self.measure, RANKINGS)
+        if self.measure == "frr":
+            Objective("frr", OperatingPoint(**self.settings["operating_point"]))
         hydras, name = config.hydra.sweep.dir, f"sweep-{digest(sorted(arguments))[:8]}"
         usual = OUTPUTS / name if hydras == "." else hydras
         self.folder = as_path(self.settings["output"] or usual)

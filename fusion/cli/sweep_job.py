@@ -18,11 +18,14 @@ from fusion.io.cache import file_version, package_code, plugin_code
 from fusion.io.checkpoints import digest, load_tensors, save_tensors
 from fusion.io.run_folder import MODEL_FILE, RunFolder
 from fusion.io.scores.reader import as_list
+from fusion.metrics.bootstrap import Bootstrap
+from fusion.metrics.objectives import Objective
 from fusion.model.tree import FUSED
 from fusion.splits import DEV
 from fusion.training.dataset import Dataset
 
 RESULT_FILE = "result.safetensors"
+RANKINGS = "eer", "cllr", "dcf", "a_dcf", "frr"
 _last_dataset: dict[str, Dataset] = {}
 
 
@@ -38,7 +41,9 @@ class JobKeys:
         model, matchers = build_model(settings), build_matchers(settings)
         code = package_code(), plugin_code(*model.steps, *matchers.values())
         tuning = settings["finetune"]["matcher_steps"] and model
-        others = [settings[name] for name in ("seed", "finetune", "device", "matcher_training")]
+        others = [
+            settings[name] for name in ("seed", "finetune", "device", "matcher_training", "quality")
+        ]
         scores = digest(data, self._files[data], matchers, tuning, others)
         return f"{scores}-{digest(model, code, settings['bootstrap'], settings['require'])}"
 
@@ -84,11 +89,17 @@ def _train(settings: Settings, folder: Path, key: str) -> float:
     fused, accept = {FUSED: decisions.steps[FUSED]}, {FUSED: decisions.accept}
     summary = measure(trials, fused, accept, model.operating_point, settings["bootstrap"] or 1000)
     assert summary
-    measures = summary.measures[FUSED]
+    measures, replicates = dict(summary.measures[FUSED]), summary.replicates[FUSED]
+    bootstrap = Bootstrap(trials, len(replicates["eer"]))
+    for name in ("dcf", "a_dcf", "frr") if model.operating_point.far else ("dcf", "a_dcf"):
+        objective = Objective(name, model.operating_point)
+        measures[name], replicates[name] = objective.resampled(
+            fused[FUSED], trials.labels, bootstrap
+        )
     with RunFolder(folder).replacing() as staging:
         trained.system.save(staging / MODEL_FILE)
         write_config(staging, settings)
         write_json(staging / "metrics.json", {DEV: summary.measures})
         result = {"key": key, "measures": measures}
-        save_tensors(staging / RESULT_FILE, summary.replicates[FUSED], result)
+        save_tensors(staging / RESULT_FILE, replicates, result)
     return measures["eer"]

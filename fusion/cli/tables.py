@@ -64,7 +64,7 @@ def _identification(settings: Settings, workspace: Workspace) -> dict[float, dic
     for seconds in wanted["probe_seconds"] if isinstance(source, CorpusFolder) else ():
         cropped = replace(source, probe_seconds=seconds, probe_images=wanted["probe_images"])
         matchers, rule = build_matchers(settings), settings["matcher_training"]
-        dataset = training_dataset(cropped, matchers, workspace, (DEV, EVAL), rule)
+        dataset = training_dataset(cropped, matchers, workspace, (DEV, EVAL), rule, degrade=False)
         model = train(_model(settings, ["spectral", "face"], ["weighting"], "zscore"), dataset)
         if summary := evaluate_model(model.system.fusion, dataset, 0).summary:
             rates[seconds] = {n: m["rank1"] for n, m in summary.measures.items() if "rank1" in m}

@@ -25,7 +25,8 @@ def run(cfg: DictConfig) -> float | None:
 
 def load_dataset(settings: Settings, workspace: Workspace, splits: Sequence[str]) -> Dataset:
     source, matchers = build_source(settings), build_matchers(settings)
-    dataset = training_dataset(source, matchers, workspace, splits, settings["matcher_training"])
+    rule, degrade = settings["matcher_training"], settings["quality"]
+    dataset = training_dataset(source, matchers, workspace, splits, rule, degrade)
     steps = settings["finetune"]["matcher_steps"]
     return dataset if steps == 0 else with_tuned_matchers(dataset, build_model(settings), steps)
 

@@ -131,10 +131,33 @@ def model_results(model: FusionModel, dataset: Dataset, outcomes: dict[str, Outc
         notes.append(f"The model does not read these scores: {', '.join(unused)}.")
     if DEV in outcomes:
         notes.append(f"Dev figures are out of fold; the folds hold out {model.held_out_.unit}.")
+        notes += _training_notes(model)
+    notes += _quality_notes(model, outcomes[EVAL].trials)
     notes += model.operating_point.cautions(model.held_out_.impostors)
     if model.network_.threshold > HUGE:
         notes.append("Dev is too small to give the evidence that this prior needs, so none passes.")
     return Results(outcomes, [FUSED], model.operating_point, model, notes, dataset.problems)
+
+
+def _training_notes(model: FusionModel) -> list[str]:
+    if not model.measured_:
+        return []
+    before, after = model.measured_
+    steps = f"{model.finetune_steps_} steps were kept"
+    kept = steps if model.finetune_steps_ else "No step clearly helped held-out people"
+    return [
+        f"{kept} in training for {model.goal()}. On dev it went from {before:.4g} to {after:.4g}."
+    ]
+
+
+def _quality_notes(model: FusionModel, trials: Trials) -> list[str]:
+    used = model.network_.tree.measures
+    if not used:
+        unhelpful = model.quality and trials.quality
+        return ["Quality did not help on dev, so the model does not use it."] if unhelpful else []
+    if lacking := [name for name in used if name not in trials.quality]:
+        return [f"These are missing, and are taken to be typical of dev: {', '.join(lacking)}."]
+    return [f"{len(used)} measures of quality steer the fusion."]
 
 
 def _notes(dataset: Dataset) -> list[str]:

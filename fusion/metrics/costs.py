@@ -11,6 +11,7 @@ from fusion.errors import InputError, require_positive
 from fusion.metrics.roc import Roc, far_threshold, resolves
 from fusion.registry import RegisteredModule
 from fusion.tensors import LOG2_E
+from fusion.trials import GENUINE, IMPOSTOR, SPOOF
 
 DEFAULT_PRIOR = 0.01
 # ASVspoof 5's prior times cost for a miss, a zero-effort false accept and a spoof false accept.
@@ -107,9 +108,20 @@ def cllr(roc: Roc) -> float:
     return float(_bits(-roc.genuine).mean() + _bits(roc.impostor).mean()) / 2
 
 
-def min_a_dcf(zero_effort: Roc, spoof: Roc) -> float:
-    """The least normalised a-DCF, from the same genuine scores against each kind of impostor."""
-    miss, accept, spoof_accept = A_DCF_WEIGHTS
-    far, frr = zero_effort.rates(zero_effort.genuine)
-    cost = miss * frr + accept * far + spoof_accept * spoof.rates(spoof.genuine)[0]
-    return min(float(cost.min()), miss) / min(miss, accept + spoof_accept)
+def min_a_dcf(scores: Tensor, labels: Tensor) -> float:
+    """The least normalised a-DCF. A kind of impostor that has no scores costs nothing."""
+    miss, *accepts = A_DCF_WEIGHTS
+    roc = Roc(scores, labels)
+    cost, all_accepted = miss * roc.rates(roc.genuine)[1], 0.0
+    for kind, weight in zip((IMPOSTOR, SPOOF), accepts, strict=True):
+        if against := against_kind(scores, labels, kind):
+            cost = cost + weight * against.rates(roc.genuine)[0]
+            all_accepted += weight
+    return min(float(cost.min()), miss) / min(miss, all_accepted)
+
+
+def against_kind(scores: Tensor, labels: Tensor, kind: int) -> Roc | None:
+    """The genuine scores against those of one kind of impostor, if it has any."""
+    if not ((labels == kind) & ~scores.isnan()).any():
+        return None
+    return Roc(scores.where((labels == kind) | (labels == GENUINE), torch.nan), labels)

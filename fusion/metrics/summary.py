@@ -10,7 +10,7 @@ from torch.special import ndtr
 
 from fusion.errors import InputError
 from fusion.metrics.bootstrap import Bootstrap, interval
-from fusion.metrics.costs import OperatingPoint, cllr, log_loss_bits, min_a_dcf
+from fusion.metrics.costs import OperatingPoint, against_kind, cllr, log_loss_bits, min_a_dcf
 from fusion.metrics.roc import Roc, crossing, lowest_frr, require_both_classes, resolves
 from fusion.trials import IMPOSTOR, SPOOF, Trials
 
@@ -115,12 +115,10 @@ def decision_measures(accept: Tensor, genuine: Tensor) -> Measures:
 
 
 def _against_spoofs(scores: Tensor, labels: Tensor) -> Measures:
-    present, rocs = ~scores.isnan(), {}
-    for name, kind, other in (("zero_effort", IMPOSTOR, SPOOF), ("spoof", SPOOF, IMPOSTOR)):
-        if (present & (labels == kind)).any():
-            rocs[name] = Roc(scores.masked_fill(labels == other, torch.nan), labels)
-    measures = {f"eer_{name}": roc.eer() for name, roc in rocs.items()}
-    return measures | ({"min_a_dcf": min_a_dcf(**rocs)} if len(rocs) == 2 else {})
+    kinds = {"eer_zero_effort": IMPOSTOR, "eer_spoof": SPOOF}
+    rocs = {name: against_kind(scores, labels, kind) for name, kind in kinds.items()}
+    measures = {name: roc.eer() for name, roc in rocs.items() if roc}
+    return measures | ({"min_a_dcf": min_a_dcf(scores, labels)} if len(measures) == 2 else {})
 
 
 def _add_intervals(

@@ -161,7 +161,9 @@ def sweep_panels(board: pl.DataFrame, parameters: Sequence[str], measure: str) -
     down = math.ceil(max(len(parameters), 1) / across)
     figure = Figure((3.9 * across, 3 * down))
     figure.subplots_adjust(0.2 / across, 0.2 / down, 0.98, 1 - 0.05 / down, 0.28, 0.4)
-    scale, label = (100, "dev EER, %") if measure == "dev_eer" else (1, "dev Cllr")
+    scale, label = (
+        (100, "dev EER, %") if measure == "dev_eer" else (1, measure.replace("_", " ", 1))
+    )
     for place, name in enumerate(parameters or ["job"], 1):
         rows = board.drop_nulls(name).sort(name)
         values = rows[name].to_list()

@@ -42,6 +42,7 @@ class Leaderboard:
             (entry for entry in entries if not entry.cause),
             key=lambda entry: [round(entry.measures[key], DIGITS) for key in (measure, "cllr")],
         )
+        self.further = [] if measure in ("eer", "cllr") else [measure]
         keys = dict.fromkeys(key for entry in entries for key in entry.settings)
         self.varied = [key for key in keys if len({e.settings.get(key) for e in entries}) > 1]
 
@@ -66,6 +67,7 @@ class Leaderboard:
             "dev_eer_low": low,
             "dev_eer_high": high,
             "dev_cllr": entry.measures.get("cllr"),
+            **{f"dev_{key}": entry.measures.get(key) for key in self.further},
             "as_good_as_best": None if entry.cause else int(self.as_good_as_best(entry)),
             "failure": entry.cause or None,
         }
@@ -76,13 +78,14 @@ class Leaderboard:
                 str(entry.job),
                 *(entry.settings.get(key, "") for key in self.varied),
                 percent(entry.measures["eer"], entry.measures["eer_interval"]),
-                number(entry.measures["cllr"]),
+                *(number(entry.measures[key]) for key in ("cllr", *self.further)),
                 "*" * self.as_good_as_best(entry),
             ]
             for entry in self.ranked[:SHOWN_ROWS]
         ]
         note = f"Ranked by out-of-fold dev {self.measure}. *: not significantly worse than the top."
-        grid = Grid("", ["Job", *self.varied, "dev EER %", "dev Cllr", ""], rows, note)
+        measures = "dev EER %", "dev Cllr", *(f"dev {key}" for key in self.further)
+        grid = Grid("", ["Job", *self.varied, *measures, ""], rows, note)
         failures = [f"Failed: {self._described(e)}: {e.cause}\n" for e in self.failed]
         return "".join([grid.text() if rows else "", *failures])
 

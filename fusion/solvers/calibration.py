@@ -1,9 +1,11 @@
 """The increasing straight line that best turns a score into a log-likelihood ratio."""
 
+import math
+
 import torch
 from torch import Tensor
 
-from fusion.solvers.newton import LOGISTIC, minimise, signed_rows
+from fusion.solvers.newton import LOGISTIC, balancing_weights, minimise, signed_rows
 from fusion.tensors import sample_per_class, spread
 
 MAX_TRIALS = 40_000  # Of each class.
@@ -11,27 +13,37 @@ CLASS_COST = 1e6  # So large that the solver's penalty on the weights only break
 MIN_SLOPE = 1e-6  # A useless score still keeps its order.
 
 
-def fit_line(scores: Tensor, genuine: Tensor) -> Tensor:
-    """(offset, slope) with the least Cllr."""
+def fit_line(scores: Tensor, genuine: Tensor, threshold: float = 0.0) -> Tensor:
+    """(offset, slope) with the least Cllr, or the like for a prior whose `threshold` is not 0."""
     rows = sample_per_class(genuine, MAX_TRIALS, 0)
     scores, genuine = scores[rows].detach().double(), genuine[rows]
+    weights = balancing_weights(genuine) * torch.where(genuine, 1, math.exp(threshold))
+    return fit_weighted_line(scores, genuine, weights) + scores.new_tensor([threshold, 0])
+
+
+def fit_weighted_line(scores: Tensor, genuine: Tensor, weights: Tensor) -> Tensor:
+    """(offset, slope) of the log-odds that a trial is genuine, when trials have these weights."""
     larger_class = int(torch.bincount(genuine.long()).max())
-    return fit_lines(scores, genuine, torch.ones_like(scores)[:, None], larger_class)[0]
+    return fit_lines(scores, genuine, weights, torch.ones_like(scores)[:, None], larger_class)[0]
 
 
-def fit_lines(scores: Tensor, genuine: Tensor, conditions: Tensor, distinct: int) -> Tensor:
+def fit_lines(
+    scores: Tensor, genuine: Tensor, weights: Tensor, conditions: Tensor, distinct: int
+) -> Tensor:
     """An (offset, slope) for each column of `conditions`, the first of which is all ones.
 
-    A trial's line is conditions @ lines. Each class counts half, so it carries no prior. As in
-    Platt's method, each class is doubted by the worth of one in `distinct` trials, which keeps the
-    slopes finite when the classes do not overlap.
+    A trial's line is conditions @ lines. As in Platt's method, each class is doubted by the worth
+    of one in `distinct` trials, which keeps the slopes finite when the classes do not overlap.
     """
     centre, scale = scores.mean(), spread(scores)
     standard = (scores[:, None] - centre) / scale
     rows = signed_rows(torch.cat([conditions[:, 1:], conditions * standard], 1), genuine)
-    doubts = -torch.stack([rows[genuine].mean(0), rows[~genuine].mean(0)])
-    share = 1 / torch.where(genuine, genuine.sum(), (~genuine).sum()).double()
-    cost = CLASS_COST * torch.cat([share, share.new_full((2,), 1 / (distinct + 2))])
+    sides = torch.stack([weights * genuine, weights * ~genuine])
+    totals = sides.sum(1)
+    doubts = -sides @ rows / totals[:, None]
+    cost = CLASS_COST * torch.cat(
+        [weights / totals.min(), torch.ones_like(totals) / (distinct + 2)]
+    )
     w = minimise(torch.cat([rows, doubts]), cost, LOGISTIC, non_negative=conditions.shape[1])
     offsets, slopes = w.chunk(2)
     slopes = slopes.clamp(min=MIN_SLOPE) / scale

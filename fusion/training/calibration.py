@@ -13,6 +13,7 @@ from fusion.model.network import REACH, FusionNetwork, presence
 from fusion.model.tree import Tree
 from fusion.registry import RegisteredModule, empty_buffer
 from fusion.solvers.calibration import fit_line, fit_lines
+from fusion.solvers.newton import balancing_weights
 from fusion.splits import out_of_fold
 from fusion.tensors import group_reduce, permutation, quantiles, sample_per_class, sorted_values
 from fusion.training.trainer import Examples
@@ -76,11 +77,19 @@ class HeldOut(RegisteredModule, name="held_out"):
 
 
 def calibrate_complete(
-    network: FusionNetwork, dev: HeldOut, scores: Tensor, fused: Tensor, genuine: Tensor
+    network: FusionNetwork,
+    dev: HeldOut,
+    scores: Tensor,
+    fused: Tensor,
+    genuine: Tensor,
+    around: float = 0.0,
 ) -> None:
-    """Set the ratio's line and limits, and keep the fused scores' distributions in `dev`."""
+    """Set the ratio's line and limits, and keep the fused scores' distributions in `dev`.
+
+    The line is truest `around` one ratio.
+    """
     rows = _complete(scores, ~fused.isnan(), genuine)
-    network.line = fit_line(fused[rows], genuine[rows])
+    network.line = fit_line(fused[rows], genuine[rows], around)
     roc = Roc(fused[rows], genuine[rows])
     dev.low_genuine, dev.high_impostors = _ranked(-roc.genuine.flip(0)), _ranked(roc.impostor)
     # If none of n impostors reached a score, that is all they show: it is about n times rarer.
@@ -193,7 +202,8 @@ def _input_lines(leaders: list[int], dev: HeldOut, usable: Tensor) -> Tensor:
     scores = dev.scores[rows].masked_fill(withheld, torch.nan)
     fused = dev.outputs(rows, scores)[:, -1]
     kept = ~fused.isnan()
-    return fit_lines(fused[kept], dev.genuine[rows][kept], presence(scores[kept]), distinct)
+    genuine, conditions = dev.genuine[rows][kept], presence(scores[kept])
+    return fit_lines(fused[kept], genuine, balancing_weights(genuine), conditions, distinct)
 
 
 def _random_patterns(leaders: list[int], count: int) -> np.ndarray:

@@ -15,11 +15,13 @@ from fusion.errors import InputError, require_choice, require_count, require_pos
 from fusion.io.cache import Cache
 from fusion.io.checkpoints import digest
 from fusion.metrics.costs import OperatingPoint
+from fusion.metrics.objectives import Objective
 from fusion.metrics.roc import require_both_classes
 from fusion.model.network import Decisions, FusionNetwork
 from fusion.model.step import Step
 from fusion.model.tree import FUSED, Tree, wire
 from fusion.registry import RegisteredModule
+from fusion.solvers.calibration import fit_line
 from fusion.splits import Folds, make_folds
 from fusion.tensors import sample_per_class
 from fusion.training.calibration import (
@@ -38,6 +40,7 @@ from fusion.trials import IMPOSTOR, Trials
 
 MAX_INPUTS = 63
 MAX_TRAINING_TRIALS, STORED_TRIALS = 100_000, 20_000  # Of each class.
+FINETUNE_STEPS = 100  # For any objective but the hinge, which the SVM's solver has minimised.
 STALE = "the weights were trained after the thresholds were set; call recalibrate(trials) first"
 
 Scores = Trials | Mapping[str, Tensor] | Tensor
@@ -51,6 +54,7 @@ class FusionModel(RegisteredModule, name="fusion_model"):
         held_out_: What recalibration needs.
         thresholds_: Where each input and step would decide alone, at the same operating point.
         finetune_steps_: The steps of fine-tuning that were kept.
+        measured_: The objective's out-of-fold measure before and after fine-tuning, if any.
         calibrated_for_: Stands for the weights that the calibration and the thresholds fit.
     """
 
@@ -58,6 +62,7 @@ class FusionModel(RegisteredModule, name="fusion_model"):
     held_out_: HeldOut
     thresholds_: dict[str, float]
     finetune_steps_: int
+    measured_: list[float] | None = None
     calibrated_for_: str
 
     def __init__(
@@ -65,17 +70,22 @@ class FusionModel(RegisteredModule, name="fusion_model"):
         steps: Sequence[Step],
         operating_point: OperatingPoint | None = None,
         seed: int = 0,
-        finetune_steps: int = 0,
+        finetune_steps: int | None = None,
         learning_rate: float = 0.01,
         quality: bool = True,
+        objective: str = "hinge",
     ) -> None:
         super().__init__()
-        require_count("finetune", least=0, steps=finetune_steps)
+        require_count("finetune", least=0, steps=0 if finetune_steps is None else finetune_steps)
         require_positive("finetune", learning_rate=learning_rate)
         require_choice("settings", "quality", quality, (True, False))
-        self.quality = quality
+        self.quality, self.objective = quality, objective
         self.steps, self.operating_point = list(steps), operating_point or OperatingPoint()
         self.seed, self.finetune_steps, self.learning_rate = seed, finetune_steps, learning_rate
+        self.goal()
+
+    def goal(self) -> Objective:
+        return Objective(self.objective, self.operating_point)
 
     @property
     def inputs(self) -> list[str]:
@@ -102,8 +112,8 @@ class FusionModel(RegisteredModule, name="fusion_model"):
 
         `degraded` are further trials of dev's people, to train on but not to calibrate with.
         """
-        steps = wire(self.steps, dev.names, absent)
-        read = {name for step in steps for name in step.inputs} - {step.name for step in steps}
+        wired = wire(self.steps, dev.names, absent)
+        read = {name for step in wired for name in step.inputs} - {step.name for step in wired}
         if len(read) > MAX_INPUTS:
             raise InputError(f"{len(read)} scores are more than the limit of {MAX_INPUTS}")
         if len(dev.quality) > MAX_INPUTS:
@@ -114,7 +124,7 @@ class FusionModel(RegisteredModule, name="fusion_model"):
         trials = concatenate([dev, degraded]) if degraded and self.quality else dev
         sample = sample_per_class(trials.genuine, MAX_TRAINING_TRIALS, self.seed)
         measures = varying({n: q[sample] for n, q in trials.quality.items() if self.quality})
-        tree = Tree([n for n in dev.names if n in read], steps, measures).to(dev.scores.device)
+        tree = Tree([n for n in dev.names if n in read], wired, measures).to(dev.scores.device)
         is_degraded = torch.arange(len(trials), device=sample.device) >= len(dev)
         folds = make_folds(trials, self.seed)
         examples = Examples(*tree.tables(trials), trials.labels, is_degraded, folds)
@@ -123,10 +133,25 @@ class FusionModel(RegisteredModule, name="fusion_model"):
         tree, *fold_trees = fit_trees(tree, examples.take(sample), chimeric, cache)
         self.network_, self.held_out_ = FusionNetwork(tree), HeldOut(fold_trees, folds.unit)
         examples = replace(examples, quality=trials.measures(tree.measures))
-        training = examples.take(sample)
-        schedule = self.finetune_steps, self.learning_rate
-        self.finetune_steps_ = finetune_trees(tree, self.held_out_, training, *schedule)
-        return self._calibrate(examples, dev.people)
+        self.finetune_steps_, self.measured_ = 0, None
+        usual_steps = 0 if self.objective == "hinge" else FINETUNE_STEPS
+        steps = usual_steps if self.finetune_steps is None else self.finetune_steps
+        if not steps and self.objective == "hinge":
+            return self._calibrate(examples, dev.people)
+        return self._finetune(examples, sample, steps, dev)
+
+    def _finetune(self, examples: Examples, sample: Tensor, steps: int, dev: Trials) -> Decisions:
+        goal, held_out = self.goal(), self.held_out_
+        fused = held_out(*self.network_.tree.tables(dev), examples.folds.held_out[: len(dev)])[
+            :, -1
+        ]
+        offset, slope = fit_line(fused[~fused.isnan()], dev.genuine[~fused.isnan()])
+        before = goal.measure(offset + slope * fused, dev.labels)
+        training = examples.take(sample), goal, steps, self.learning_rate
+        self.finetune_steps_ = finetune_trees(self.network_.tree, held_out, *training)
+        decisions = self._calibrate(examples, dev.people)
+        self.measured_ = [before, goal.measure(decisions.steps[FUSED], dev.labels)]
+        return decisions
 
     @torch.no_grad()
     def recalibrate(self, trials: Trials) -> None:
@@ -151,7 +176,9 @@ class FusionModel(RegisteredModule, name="fusion_model"):
         self.require_calibrated()
         self.operating_point, dev = point, self.held_out_
         rows = ~dev.degraded
-        self._set_thresholds(dev.scores[rows], dev.quality[rows], dev.genuine[rows], dev.outputs(rows))
+        self._set_thresholds(
+            dev.scores[rows], dev.quality[rows], dev.genuine[rows], dev.outputs(rows)
+        )
 
     def _calibrate(self, examples: Examples, people: Tensor | None) -> Decisions:
         limit = max(STORED_TRIALS, round(FALSE_ACCEPTS / (self.operating_point.far or 1)))
@@ -159,7 +186,8 @@ class FusionModel(RegisteredModule, name="fusion_model"):
         dev.keep(examples, limit, self.seed)
         own = examples.take(slice(int((~examples.degraded).sum())))
         outputs = dev(own.scores, own.quality, own.folds.held_out)
-        calibrate_complete(self.network_, dev, own.scores, outputs[:, -1], own.genuine)
+        around = self.operating_point.bayes_threshold if self.objective == "dcf" else 0.0
+        calibrate_complete(self.network_, dev, own.scores, outputs[:, -1], own.genuine, around)
         dev.far_error_ = far_error(outputs[:, -1], own.genuine, people)
         self.calibrated_for_ = self.weights_digest()
         return self._set_thresholds(own.scores, own.quality, own.genuine, outputs)

@@ -18,7 +18,7 @@ from fusion.io.checkpoints import digest
 from fusion.matchers.base import Matcher
 from fusion.splits import DEV, EVAL, matcher_folds, shuffled_names
 from fusion.training.dataset import Dataset, dataset_of_corpus
-from fusion.training.finetune import BATCH_TRIALS, descend, hinge_loss
+from fusion.training.finetune import BATCH_TRIALS, descend
 from fusion.training.fusion_model import FusionModel
 from fusion.training.matching import Copies, Matching
 from fusion.trials import Trials
@@ -32,7 +32,8 @@ def with_tuned_matchers(dataset: Dataset, model: FusionModel, steps: int) -> Dat
     require_count("finetune", matcher_steps=steps)
     if not (matching := dataset.matching):
         raise InputError("finetune.matcher_steps needs a corpus; score files have no matchers")
-    model, notes = copy.deepcopy(model).fit(dataset.splits[DEV], dataset.absent), [*dataset.notes]
+    model = copy.deepcopy(model).fit(dataset.splits[DEV], dataset.absent, dataset.degraded)
+    notes = [*dataset.notes]
     # Each stops by itself, or one that only overfits would hide what another gains.
     for name in [name for name, matcher in matching.matchers.items() if _trainable(matcher)]:
         matching, note = MatcherTuning(matching, name, model).run(steps)
@@ -44,7 +45,7 @@ def with_tuned_matchers(dataset: Dataset, model: FusionModel, steps: int) -> Dat
 
 def fused_loss(model: FusionModel, parts: Mapping[str, Trials], count: int, seed: int) -> Tensor:
     trials = pair_trials(parts, count, seed, in_folds=False)
-    return hinge_loss(model(trials), trials.genuine)
+    return model.goal().loss(model(trials), trials.labels)
 
 
 def _trainable(module: nn.Module) -> list[nn.Parameter]:

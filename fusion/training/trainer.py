@@ -43,7 +43,7 @@ class CrossFittedStep(RegisteredModule):
 
 @dataclass(frozen=True)
 class Examples:
-    """Dev trials as a tree takes them. Those that we `degraded` are trained on, but do not calibrate."""
+    """Dev trials as a tree takes them. The `degraded` ones train it, but do not calibrate it."""
 
     scores: Tensor
     quality: Tensor

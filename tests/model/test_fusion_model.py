@@ -5,7 +5,6 @@ import torch
 
 import fusion
 from fusion.splits import make_folds
-from fusion.training.finetune import hinge_loss
 from tests.support import (
     FUSERS,
     NORMALIZERS,
@@ -132,7 +131,8 @@ def test_fine_tuning_lowers_the_loss_on_new_people(device):
         one_step("weighting", finetune_steps=n, learning_rate=0.03).fit(dev) for n in (0, 40)
     )
     assert tuned.finetune_steps == 40 >= tuned.finetune_steps_ > 0
-    assert hinge_loss(tuned(test), test.genuine) < hinge_loss(plain(test), test.genuine)
+    loss = tuned.goal().loss
+    assert loss(tuned(test), test.labels) < loss(plain(test), test.labels)
 
 
 @pytest.mark.parametrize(

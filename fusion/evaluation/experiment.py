@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,6 +10,7 @@ from torch.nn.functional import pad
 
 from fusion.datasets.score_files import ScoreFiles
 from fusion.errors import InputError
+from fusion.evaluation.baseline import LOGISTIC, logistic_baseline
 from fusion.evaluation.results import Results, evaluate_model, fused_outcome, model_results
 from fusion.io.cache import Cache
 from fusion.model.network import Decisions
@@ -56,6 +58,12 @@ def train(
 def results_of(trained: Trained, replicates: int) -> Results:
     model, dataset = trained.system.fusion, trained.dataset
     outcomes = {DEV: fused_outcome(model, *trained.tested_dev(), replicates)}
+    if len(model.inputs) > 1 and (summary := outcomes[DEV].summary):
+        fused = trained.held_out.steps[FUSED]
+        with suppress(InputError):  # A sample of the trials may leave a fold without a class.
+            baseline = logistic_baseline(model, dataset.splits[DEV], fused, replicates)
+            summary.measures[FUSED][LOGISTIC] = baseline.measures
+            dataset = replace(dataset, notes=[*dataset.notes, baseline.note()])
     if dataset.folds:
         trials, decisions, note = cross_validate(model, dataset.splits[DEV], dataset.folds)
         outcomes[EVAL] = fused_outcome(model, trials, decisions, replicates)

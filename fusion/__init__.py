@@ -12,6 +12,7 @@ _EXPORTS = {
     "metrics.summary": "summarise",
     "model.fusers.base": "Fuser",
     "model.fusers.logistic": "LogisticFusion",
+    "model.fusers.mixture": "MixtureFusion",
     "model.fusers.svm.fuser": "KernelSVM",
     "model.fusers.weighting": "MatcherWeighting",
     "model.normalizers": "HistogramEqualizer ImpostorEqualizer ZScore",

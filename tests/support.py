@@ -54,6 +54,7 @@ FUSERS = {
     "poly": lambda: fusion.KernelSVM(kernel="poly", balanced=True),
     "linear": lambda: fusion.KernelSVM(kernel="linear", balanced=True),
     "weighting": lambda: fusion.MatcherWeighting(),
+    "mixture": lambda: fusion.MixtureFusion(),
     "logistic": lambda: fusion.LogisticFusion(),
 }
 NORMALIZERS = ["ZScore", "HistogramEqualizer", "ImpostorEqualizer"]

@@ -89,7 +89,9 @@ def _read_columns(table: Table, names: list[str], reading: Reading) -> ScoreFile
     for block in table.blocks():
         for column, name in list(kept.items()) if not blocks and table.header else ():
             if not is_id(name) and is_text(block[column], reading.codes(name)):
-                notes.append(f"{table.path}: the column {kept.pop(column)} is text, so it is not used.")
+                notes.append(
+                    f"{table.path}: the column {kept.pop(column)} is text, so it is not used."
+                )
         read = {name: _read_column(table, block, at, name, reading) for at, name in kept.items()}
         blocks.append(pl.DataFrame(read))
     if not sum(map(len, blocks)):

@@ -17,7 +17,7 @@ EXPORTS = {"bob": "scores.bob.txt", "kaldi": "scores.kaldi.txt"}
 def write_table(
     path: Path, trials: Trials, systems: Mapping[str, Tensor], accept: Tensor | None
 ) -> None:
-    """The trials in order: ids, `label` (0 or 1), any quality, a column for each system, and `accept`."""
+    """The trials in order: ids, `label` (0 or 1), any quality, each system, and `accept`."""
     label = pl.col("label")
     described = [pl.when(label != UNLABELLED).then(label == GENUINE).cast(pl.Int8)]
     if "attack" not in trials.ids and (trials.labels == SPOOF).any():

@@ -93,8 +93,9 @@ class KernelSVM(Fuser, name="svm"):
         if not self.monotone or (training[:, None] & kinds).sum(2).min() < MIN_OF_A_KIND:
             return self._fit_margin(Search(self, x, genuine, folds, torch.ones_like(spoof)))
         by_fold = self._fit_margin(Search(self, x, genuine, folds, ~spoof))
-        second = type(self)(**self.settings() | {"C": self.C_, "gamma": self.gamma_})
-        seconds = second._fit_margin(Search(second, _with_stronger_spoofs(x, labels), genuine, folds, genuine | spoof))
+        second = KernelSVM(self.C_, self.kernel, self.gamma_, balanced=self.balanced, tol=self.tol)
+        x = _with_stronger_spoofs(x, labels)
+        seconds = second._fit_margin(Search(second, x, genuine, folds, genuine | spoof))
         for svm, against_spoofs in zip([self, *by_fold], [second, *seconds], strict=True):
             svm.against_spoofs_ = against_spoofs
         return by_fold
@@ -115,7 +116,8 @@ class KernelSVM(Fuser, name="svm"):
         values = decision_values(self.basis, x.to(weight.dtype), weight, self.bias).to(x.dtype)
         if self.against_spoofs_ is None:
             return values
-        return -torch.logaddexp(-SHARPNESS * values, -SHARPNESS * self.against_spoofs_(x)) / SHARPNESS
+        both = torch.stack([values, self.against_spoofs_(x)])
+        return -(-SHARPNESS * both).logsumexp(0) / SHARPNESS
 
 
 def _with_stronger_spoofs(x: Tensor, labels: Tensor) -> Tensor:

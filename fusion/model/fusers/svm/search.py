@@ -95,7 +95,7 @@ class Search:
         problem = self._problem(gamma)
         margins = problem.margins(problem.solve(scale / TYPICAL_LOSS * self.shares[0], 0))
         loss = float(self.shares[0] @ (1 - margins).relu()) / self.trials
-        return float(f"{scale / (loss + LEAST_LOSS):.2g}")  # So that rounding errors leave it alone.
+        return scale / (loss + LEAST_LOSS)
 
     def _problem(self, gamma: float) -> HingeProblem:
         basis = copy.deepcopy(self.bases[0])

@@ -1,0 +1,2 @@
+_target_: fusion.MixtureFusion
+max_components: 4

@@ -12,8 +12,9 @@ from fusion.model.normalizers import ZScore
 from fusion.model.step import Step
 from fusion.model.tree import FUSED, Tree
 from fusion.splits import make_folds, out_of_fold
+from fusion.training.examples import Examples
 from fusion.training.fusion_model import FusionModel
-from fusion.training.trainer import Examples, fit_trees
+from fusion.training.trainer import fit_trees
 from fusion.trials import Trials
 
 LOGISTIC = "logistic"

@@ -140,20 +140,24 @@ def model_results(model: FusionModel, dataset: Dataset, outcomes: dict[str, Outc
 
 
 def _training_notes(model: FusionModel) -> list[str]:
+    notes = [
+        f"{name} differs between genuine and impostor trials, so it was not used as quality. If it "
+        "is evidence of identity, rename it to fuse it as a score."
+        for name in model.telling_ or ()
+    ]
     if not model.measured_:
-        return []
+        return notes
     before, after = model.measured_
     steps = f"{model.finetune_steps_} steps were kept"
     kept = steps if model.finetune_steps_ else "No step clearly helped held-out people"
-    return [
-        f"{kept} in training for {model.goal()}. On dev it went from {before:.4g} to {after:.4g}."
-    ]
+    change = f"On dev it went from {before:.4g} to {after:.4g}."
+    return [*notes, f"{kept} in training for {model.goal()}. {change}"]
 
 
 def _quality_notes(model: FusionModel, trials: Trials) -> list[str]:
     used = model.network_.tree.measures
     if not used:
-        unhelpful = model.quality and trials.quality
+        unhelpful = model.quality and set(trials.quality) - set(model.telling_ or ())
         return ["Quality did not help on dev, so the model does not use it."] if unhelpful else []
     if lacking := [name for name in used if name not in trials.quality]:
         return [f"These are missing, and are taken to be typical of dev: {', '.join(lacking)}."]

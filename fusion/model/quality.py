@@ -9,18 +9,22 @@ LEAST_GAIN = 0.1  # Any gain above zero keeps the order of the scores at one qua
 
 
 class QualityScale(RegisteredModule, name="quality_scale"):
-    """Measures (trials, measures) to conditions: deviations from dev's typical trial.
+    """Measures (trials, measures) to conditions (trials, 2 × measures).
 
-    An unknown measure is typical, and one beyond those that were trained on is at their limit.
+    They are each measure's z-score and half its square, less their means over dev. So an unknown
+    measure counts as typical. One beyond those that were trained on is taken at their limit.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self.limits, self.typical, self.deviation = (empty_buffer() for _ in range(3))
+        self.limits, self.mean, self.deviation, self.typical = (empty_buffer() for _ in range(4))
+
+    def powers(self, quality: Tensor) -> Tensor:
+        z = (quality.clamp(self.limits[0], self.limits[1]) - self.mean) / self.deviation
+        return torch.cat([z, z.square() / 2], 1)
 
     def forward(self, quality: Tensor) -> Tensor:
-        known = torch.where(quality.isnan(), self.typical, quality)
-        return (known.clamp(self.limits[0], self.limits[1]) - self.typical) / self.deviation
+        return (self.powers(quality) - self.typical).nan_to_num()
 
 
 class Steering(RegisteredModule, name="steering"):

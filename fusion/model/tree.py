@@ -93,9 +93,9 @@ class Tree(RegisteredModule, name="tree"):
         return dict(zip(self.inputs, scores.unbind(1), strict=True))
 
     def conditions(self, scores: Tensor, quality: Tensor | None) -> Tensor:
-        """(trials, measures): how each trial's quality differs from a typical trial's."""
+        """How each trial's quality differs from a typical trial's."""
         if quality is None or self.scale_ is None:
-            return scores.new_zeros(scores.shape[0], len(self.measures))
+            return scores.new_zeros(scores.shape[0], 2 * len(self.measures))
         return self.scale_(quality.to(scores))
 
     def forward(self, scores: Tensor, quality: Tensor | None = None) -> Tensor:

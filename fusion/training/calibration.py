@@ -15,8 +15,8 @@ from fusion.registry import RegisteredModule, empty_buffer
 from fusion.solvers.calibration import fit_line, fit_lines
 from fusion.solvers.newton import balancing_weights
 from fusion.splits import out_of_fold
-from fusion.tensors import group_reduce, permutation, quantiles, sample_per_class, sorted_values
-from fusion.training.trainer import Examples
+from fusion.tensors import group_reduce, permutation, sample_per_class, sorted_values
+from fusion.training.examples import Examples
 
 MIN_COMPLETE = 20  # Of each class. With fewer, incomplete trials stand in for complete ones.
 MASKED_TRIALS, MASKED_PER_INPUT = 4000, 250  # Of each class, to calibrate incomplete trials.
@@ -29,8 +29,6 @@ EXHAUSTIVE_UNITS = 4  # Up to here every pattern is tried.
 PATTERNS_AT_ONCE = 16
 #: A target FAR is met with this many standard errors over people to spare, as measured at LOW_FAR.
 STANDARD_ERRORS, LOW_FAR = 2, 0.01
-BANDS, BAND_TRIALS = 8, 500  # Bands of quality have about equal numbers of impostors.
-POORNESS_RIDGE = 0.01
 RANK_STEP = 1e-3  # A stored distribution gives any FAR or FRR to within this share of itself.
 
 
@@ -159,29 +157,6 @@ def calibrate_incomplete(network: FusionNetwork, dev: HeldOut, far: float) -> No
     margins = [far_threshold(b, extra * far) for b, extra in zip(beaten, EXTRA_FARS, strict=False)]
     # Rounding differs between batches, and must not lift a tied score over the threshold.
     network.margins = network.line.new_tensor([margins[0], margins[-1]]).nan_to_num().relu() + 1e-9
-
-
-def calibrate_bands(network: FusionNetwork, dev: HeldOut, far: float) -> None:
-    """Set the bands of quality and their thresholds, given the FAR of dev's own trials."""
-    if not network.tree.measures:
-        return
-    offset, slope, rise = network.terms(dev.scores).unbind(1)
-    excess = offset + slope * dev.outputs()[:, -1] - network.threshold - rise
-    rows = ~dev.genuine & ~excess.isnan()
-    excess, conditions = excess[rows], network.tree.conditions(dev.scores, dev.quality)[rows]
-    centred = conditions - conditions.mean(0)
-    covariance = centred.T @ centred / len(centred)
-    covariance.diagonal().add_(POORNESS_RIDGE)
-    network.poorness = torch.linalg.solve(covariance, centred.T @ excess / len(centred))
-    poorness, bands = conditions @ network.poorness, min(BANDS, 1 + len(excess) // BAND_TRIALS)
-    edges = quantiles(sorted_values(poorness), [band / bands for band in range(1, bands)]).unique()
-    # Halfway to the next trial, since rounding must not move one across an edge.
-    above = [poorness[poorness > edge + 1e-9] for edge in edges]
-    edges = [(edge + rest.min()) / 2 for edge, rest in zip(edges, above, strict=True) if len(rest)]
-    network.band_edges = poorness.new_tensor(edges).unique()
-    allowed, band = (1 + EXTRA_FARS[0]) * max(far, 1 / len(excess)), network.band(conditions)
-    members = (sorted_values(excess[band == n]) for n in range(1 + len(network.band_edges)))
-    network.band_rises = excess.new_tensor([far_threshold(m, allowed) for m in members]).relu()
 
 
 def _complete(scores: Tensor, scored: Tensor, genuine: Tensor) -> Tensor:

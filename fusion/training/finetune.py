@@ -11,7 +11,7 @@ from fusion.solvers.calibration import fit_line, fit_weighted_line
 from fusion.solvers.selection import clearly_better
 from fusion.tensors import group_reduce, permutation
 from fusion.training.calibration import HeldOut
-from fusion.training.trainer import Examples
+from fusion.training.examples import Examples
 
 CHECK_EVERY = 5
 PATIENCE = 6  # Checks.

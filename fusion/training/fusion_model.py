@@ -27,15 +27,16 @@ from fusion.tensors import sample_per_class
 from fusion.training.calibration import (
     FALSE_ACCEPTS,
     HeldOut,
-    calibrate_bands,
     calibrate_complete,
     calibrate_incomplete,
     far_error,
     set_threshold,
 )
+from fusion.training.examples import Examples
 from fusion.training.finetune import finetune_trees
-from fusion.training.steering import varying
-from fusion.training.trainer import Examples, fit_trees
+from fusion.training.quality_bands import calibrate_bands
+from fusion.training.steering import tells_label, varies
+from fusion.training.trainer import fit_trees
 from fusion.trials import IMPOSTOR, Trials
 
 MAX_INPUTS = 63
@@ -55,6 +56,7 @@ class FusionModel(RegisteredModule, name="fusion_model"):
         thresholds_: Where each input and step would decide alone, at the same operating point.
         finetune_steps_: The steps of fine-tuning that were kept.
         measured_: The objective's out-of-fold measure before and after fine-tuning, if any.
+        telling_: Measures of quality that were left out, as they tell dev's classes apart.
         calibrated_for_: Stands for the weights that the calibration and the thresholds fit.
     """
 
@@ -63,6 +65,7 @@ class FusionModel(RegisteredModule, name="fusion_model"):
     thresholds_: dict[str, float]
     finetune_steps_: int
     measured_: list[float] | None = None
+    telling_: list[str] | None = None
     calibrated_for_: str
 
     def __init__(
@@ -123,7 +126,7 @@ class FusionModel(RegisteredModule, name="fusion_model"):
         require_both_classes(int(dev.genuine.sum()), int((~dev.genuine).sum()))
         trials = concatenate([dev, degraded]) if degraded and self.quality else dev
         sample = sample_per_class(trials.genuine, MAX_TRAINING_TRIALS, self.seed)
-        measures = varying({n: q[sample] for n, q in trials.quality.items() if self.quality})
+        measures = self._usable_measures(trials, sample)
         tree = Tree([n for n in dev.names if n in read], wired, measures).to(dev.scores.device)
         is_degraded = torch.arange(len(trials), device=sample.device) >= len(dev)
         folds = make_folds(trials, self.seed)
@@ -140,11 +143,15 @@ class FusionModel(RegisteredModule, name="fusion_model"):
             return self._calibrate(examples, dev.people)
         return self._finetune(examples, sample, steps, dev)
 
+    def _usable_measures(self, trials: Trials, rows: Tensor) -> list[str]:
+        quality = {name: q[rows] for name, q in trials.quality.items() if self.quality}
+        names = [name for name, values in quality.items() if varies(values)]
+        self.telling_ = [name for name in names if tells_label(quality[name], trials.genuine[rows])]
+        return [name for name in names if name not in self.telling_]
+
     def _finetune(self, examples: Examples, sample: Tensor, steps: int, dev: Trials) -> Decisions:
-        goal, held_out = self.goal(), self.held_out_
-        fused = held_out(*self.network_.tree.tables(dev), examples.folds.held_out[: len(dev)])[
-            :, -1
-        ]
+        goal, held_out, own = self.goal(), self.held_out_, examples.undegraded()
+        fused = held_out(own.scores, own.quality, own.folds.held_out)[:, -1]
         offset, slope = fit_line(fused[~fused.isnan()], dev.genuine[~fused.isnan()])
         before = goal.measure(offset + slope * fused, dev.labels)
         training = examples.take(sample), goal, steps, self.learning_rate
@@ -184,7 +191,7 @@ class FusionModel(RegisteredModule, name="fusion_model"):
         limit = max(STORED_TRIALS, round(FALSE_ACCEPTS / (self.operating_point.far or 1)))
         dev = self.held_out_
         dev.keep(examples, limit, self.seed)
-        own = examples.take(slice(int((~examples.degraded).sum())))
+        own = examples.undegraded()
         outputs = dev(own.scores, own.quality, own.folds.held_out)
         around = self.operating_point.bayes_threshold if self.objective == "dcf" else 0.0
         calibrate_complete(self.network_, dev, own.scores, outputs[:, -1], own.genuine, around)

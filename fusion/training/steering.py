@@ -1,12 +1,15 @@
 """Learning what quality does to each score, as far as held-out people bear it out."""
 
-from collections.abc import Iterator, Mapping
-from operator import itemgetter
+import math
+from contextlib import suppress
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from fusion.errors import InputError
+from fusion.metrics.roc import Roc
 from fusion.model.quality import QualityScale, Steering
 from fusion.solvers.calibration import fit_line
 from fusion.solvers.newton import LOGISTIC, balancing_weights, minimise, signed_rows
@@ -15,13 +18,23 @@ from fusion.tensors import sample_per_class, spread
 
 TRIMMED_SHARE = 0.005  # At each end of a measure's range, so that a stray value sets no limit.
 MAX_TRIALS = 10_000  # Of each class.
-COSTS = (10, 100, 1000)  # Of the mean logistic loss, against a unit penalty on quality's effects.
+#: For straight and then curved effects: costs of the mean logistic loss, against a unit penalty.
+COSTS = {1: (30, 300, 3000), 2: (100, 1000)}
+WORTHWHILE = 0.998  # A freer fit must bring the held-out loss down to this share.
+TELLING_AUC = 0.75
 UNPENALISED = 30  # A feature this much larger needs so small a weight that the penalty spares it.
 
 
-def varying(quality: Mapping[str, Tensor]) -> list[str]:
-    """The measures that differ between trials. Nothing can be learned of any other."""
-    return [name for name, values in quality.items() if _limits(values).diff() > 0]
+def varies(measure: Tensor) -> bool:
+    """Nothing can be learned of a measure that nearly all trials share."""
+    return bool(_limits(measure).diff() > 0)
+
+
+def tells_label(measure: Tensor, genuine: Tensor) -> bool:
+    """Such a measure would let in any impostor who brings samples of the right quality."""
+    with suppress(InputError):
+        return abs(Roc(measure, genuine).auc() - 0.5) > TELLING_AUC - 0.5
+    return True  # It is known for one class only.
 
 
 def _limits(values: Tensor) -> Tensor:
@@ -35,10 +48,14 @@ def fit_scale(quality: Tensor, regular: Tensor) -> QualityScale:
     scale, limits = QualityScale(), torch.stack([_limits(column) for column in quality.T], 1)
     quality = quality.clamp(*limits)
     mean = quality.nanmean(0)
-    typical = quality[regular].nanmean(0)
-    deviation = (quality - mean).square().nanmean(0).sqrt()
-    scale.learn(limits=limits, typical=typical.where(~typical.isnan(), mean), deviation=deviation)
+    scale.learn(limits=limits, mean=mean, deviation=(quality - mean).square().nanmean(0).sqrt())
+    scale.learn(typical=scale.powers(quality[regular]).nanmean(0).nan_to_num())
     return scale
+
+
+class _Fit(NamedTuple):
+    weights: Tensor
+    loss: float
 
 
 class _Effects(NamedTuple):
@@ -75,17 +92,24 @@ def _effects_on(score: Tensor, conditions: Tensor, genuine: Tensor, folds: Folds
     x = ((score - pivot) / unit)[:, None]
     features = signed_rows(torch.cat([UNPENALISED * x, conditions, conditions * x], 1), genuine)
 
-    def candidates() -> Iterator[tuple[Tensor, float]]:
-        w = _cross_fit(features[:, :2], COSTS[-1], genuine, folds, None)
-        yield nothing, _held_out_loss(features[:, :2] @ w.T, genuine, folds)
-        w = torch.cat([w, nothing.flatten(1)], 1)
-        for cost in COSTS:
-            w = _cross_fit(features, cost, genuine, folds, w)
-            if (slopes := UNPENALISED * w[:, 1:2]).min() > 0:
-                relative = (w[:, 2:] / slopes).view_as(nothing)
-                yield relative, _held_out_loss(features @ w.T, genuine, folds)
+    def fit(powers: int, cost: float, start: Tensor) -> _Fit:
+        """With the measures up to this power."""
+        wanted = torch.arange(conditions.shape[1], device=x.device) < powers * measures
+        columns = pad(wanted.repeat(2), (2, 0), value=True)
+        w = torch.zeros_like(start)
+        w[:, columns] = _cross_fit(features[:, columns], cost, genuine, folds, start[:, columns])
+        rising = not powers or w[:, 1].min() > 0
+        return _Fit(w, _held_out_loss(features @ w.T, genuine, folds) if rising else math.inf)
 
-    return _Effects(pivot, unit, min(candidates(), key=itemgetter(1))[0])
+    measures = conditions.shape[1] // 2
+    best = fit(0, COSTS[1][-1], pad(nothing.flatten(1), (2, 0)))
+    for powers, costs in COSTS.items():
+        for cost in costs:
+            if (found := fit(powers, cost, best.weights)).loss >= WORTHWHILE * best.loss:
+                break
+            best = found
+    relative = best.weights[:, 2:] / (UNPENALISED * best.weights[:, 1:2])
+    return _Effects(pivot, unit, relative.nan_to_num().view_as(nothing))
 
 
 def _boundary(score: Tensor, genuine: Tensor) -> tuple[Tensor, Tensor]:
@@ -98,14 +122,13 @@ def _boundary(score: Tensor, genuine: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _cross_fit(
-    features: Tensor, cost: float, genuine: Tensor, folds: Folds, starts: Tensor | None
+    features: Tensor, cost: float, genuine: Tensor, folds: Folds, starts: Tensor
 ) -> Tensor:
     """The weights (1 + folds, features) of the whole and of each fold."""
     fits: list[Tensor] = []
     for number, rows in enumerate((torch.ones_like(genuine), *folds.training)):
         costs = cost * balancing_weights(genuine[rows]) / rows.sum()
-        start = None if starts is None else starts[number]
-        fits.append(minimise(features[rows], costs, LOGISTIC, start, tolerance=1e-4))
+        fits.append(minimise(features[rows], costs, LOGISTIC, starts[number], tolerance=1e-4))
     return torch.stack(fits)
 
 

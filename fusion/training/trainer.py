@@ -4,7 +4,6 @@ import copy
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
@@ -21,6 +20,7 @@ from fusion.registry import RegisteredModule
 from fusion.solvers.selection import ALIGNING_TRIALS, alignment
 from fusion.splits import Folds, out_of_fold
 from fusion.tensors import equal_rows, group_reduce, sample_per_class, sorted_values, spread
+from fusion.training.examples import Examples
 from fusion.training.steering import fit_scale, fit_steering
 from fusion.trials import GENUINE
 
@@ -39,26 +39,6 @@ class CrossFittedStep(RegisteredModule):
     def __init__(self, fits: Sequence[Step]) -> None:
         super().__init__()
         self.fits = cast(Sequence[Step], nn.ModuleList(fits))
-
-
-@dataclass(frozen=True)
-class Examples:
-    """Dev trials as a tree takes them. The `degraded` ones train it, but do not calibrate it."""
-
-    scores: Tensor
-    quality: Tensor
-    labels: Tensor
-    degraded: Tensor
-    folds: Folds
-
-    @property
-    def genuine(self) -> Tensor:
-        return self.labels == GENUINE
-
-    def take(self, rows: Tensor | slice) -> "Examples":
-        columns = self.scores, self.quality, self.labels, self.degraded
-        scores, quality, labels, degraded = (column[rows] for column in columns)
-        return Examples(scores, quality, labels, degraded, self.folds.take(rows))
 
 
 def fit_trees(tree: Tree, dev: Examples, chimeric: bool, cache: Cache | None) -> list[Tree]:

@@ -1,13 +1,17 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy.optimize import LinearConstraint, minimize
+from scipy.special import expit
+from scipy.stats import multivariate_normal
 from sklearn.datasets import make_circles
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 from sklearn.utils import compute_sample_weight
 
 import fusion
-from fusion.solvers.newton import solve_definite
+from fusion.model.fusers.svm.monotone import LowerTail
+from fusion.solvers.newton import minimise, signed_rows, smooth_hinge, solve_definite
 from tests.support import tensor, two_classes
 
 DATA = {
@@ -108,3 +112,46 @@ def test_a_huge_input_does_not_break_the_polynomial_kernel():
 def test_bad_settings_are_named(settings):
     with pytest.raises(fusion.InputError, match=f"svm: {next(iter(settings))} must be"):
         fusion.KernelSVM(**settings)
+
+
+def test_the_monotone_svm_minimises_the_hinge_loss_with_non_negative_weights():
+    x, labels = two_classes(60, 140, inputs=2)
+    svm = fusion.KernelSVM(0.5, "monotone").fit(x, labels)
+    rows = np.c_[np.ones(200), svm.basis(tensor(x)).detach()] * (2 * labels[:, None] - 1)
+
+    def objective(w):
+        return w[1:] @ w[1:] / 2 + 0.5 * np.maximum(0, 1 - rows @ w).sum()
+
+    def negated_dual(alpha):
+        weights = np.maximum(0, alpha @ rows[:, 1:])
+        return weights @ weights / 2 - alpha.sum(), rows[:, 1:] @ weights - 1
+
+    balance = LinearConstraint(rows[:, 0], 0, 0)
+    dual = minimize(
+        negated_dual, np.zeros(200), jac=True, bounds=[(0, 0.5)] * 200, constraints=balance
+    )
+    ours = np.r_[svm.bias.item(), svm.weight.detach()]
+    assert ours[1:].min() > -1e-9 and objective(ours) == pytest.approx(-dual.fun, rel=0.01)
+
+
+def test_tail_evidence_is_the_log_of_a_smoothed_distribution():
+    x, at = np.random.default_rng(0).gamma(2, size=(5000, 1)), np.linspace(-1, 6, 30)[:, None]
+    expected = np.log(expit((at - x.T) / (0.2 * x.std())).mean(1))
+    found = LowerTail().fit(tensor(x))(tensor(at))[:, 0]
+    assert found.tolist() == pytest.approx(expected, abs=0.06)
+
+
+def test_a_class_of_far_more_weight_does_not_strand_the_solver():
+    x, labels = two_classes(1000, 1000, 2, gap=3)
+    cost = tensor(np.where(labels, 0.15, 0.03))
+    rows = signed_rows(0.1 * tensor(x), tensor(labels))
+    assert ((rows @ minimise(rows, cost, smooth_hinge(0.1))) > 0).double().mean() > 0.9
+
+
+def test_the_mixture_fuser_gives_the_likelihood_ratio_of_each_class():
+    random, labels = np.random.default_rng(0), np.repeat([1, 0, 2], [3000, 1000, 3000])
+    means = np.array([[-3, 0], [0, 0], [0, -3]])
+    x, at = random.normal(size=(7000, 2)) + means[labels], random.normal(-1, 0.7, (50, 2))
+    other, genuine, spoof = (multivariate_normal(mean).pdf(at) for mean in means)
+    found = fusion.MixtureFusion().fit(x, labels)(tensor(at))
+    assert found.tolist() == pytest.approx(np.log(genuine / (other / 4 + 3 * spoof / 4)), abs=0.35)

@@ -156,3 +156,31 @@ def test_empty_columns_stop_training_and_are_rejected_in_evaluation(programs, fi
 def test_one_class_only_names_the_file(programs, tmp_path):
     pl.DataFrame({"label": [0] * 5, "s": np.arange(5) / 2}).write_csv(tmp_path / "one.csv")
     assert "one.csv: there are no genuine trials" in programs.error("evaluate", "data.eval=one.csv")
+
+
+def test_spoof_labels_guard_against_attacks_stronger_than_devs(programs, tmp_path):
+    def write(name, seed, spoof_score, spoof_label="spoof"):
+        kind = np.arange(6000) % 3
+        means = np.array([[0, 0], [-4, 0], [0, spoof_score]])[kind]
+        scores = np.random.default_rng(seed).normal(size=(6000, 2)) + means
+        labels = np.array(["target", "nontarget", spoof_label])[kind]
+        pl.DataFrame(scores, ["asv", "cm"]).with_columns(label=labels).write_csv(tmp_path / name)
+
+    write("dev.csv", 0, -12)
+    write("plain.csv", 0, -12, "nontarget")
+    write("eval.csv", 1, -5.5)
+    labelled, plain = (
+        programs.train(f"data.dev={name}.csv", "data.eval=eval.csv") for name in ("dev", "plain")
+    )
+    assert labelled.measure() < min(0.025, 0.7 * plain.measure())
+    assert fusion.load(labelled).network.tree.steps[0].fuser.against_spoofs_ is not None
+
+
+def test_a_run_says_when_logistic_regression_gains_by_a_negative_weight(programs, tmp_path):
+    table = score_table(30, gaps={"face": 2, "lighting": 0})
+    table.with_columns(pl.col("face") + 2 * pl.col("lighting")).write_csv(tmp_path / "all.csv")
+    files = "data.dev=all.csv", "data.eval=all.csv"
+    run, advised = programs.train(*files), programs.train(*files, "fusion=one_step", "f1=logistic")
+    assert "with negative weights for lighting; try fusion=one_step f1=logistic" in run.notes()
+    assert run.measure(key="logistic", split="dev")["eer"] == advised.measure(split="dev")
+    assert advised.measure() < 0.6 * run.measure() and "significantly" not in advised.notes()

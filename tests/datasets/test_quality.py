@@ -9,13 +9,13 @@ import pytest
 import torch
 
 import fusion
-from fusion.datasets.chimeric import concatenate
+from fusion.datasets.chimeric import concatenate, pair_trials
 from fusion.datasets.corpora import CorpusFolder
 from fusion.frontends.base import Problem
 from fusion.frontends.speech import SpeechFrontEnd
 from fusion.splits import make_folds
 from fusion.training.degraded_trials import crop_lengths
-from tests.support import corpus_dataset
+from tests.support import as_trials, corpus_dataset, score_table
 
 SECONDS, VOICES, FACES = (
     "quality.voice_probe_log_seconds",
@@ -96,10 +96,13 @@ def test_crops_suit_the_recordings_length():
 
 
 def test_chimeric_degraded_trials_share_devs_folds(dataset, corpus, cache, monkeypatch):
-    # So few probes are tried that some people are in no degraded trial as its subject.
     monkeypatch.setattr("fusion.training.degraded_trials.MAX_TRIALS", 600)
     paired = corpus_dataset(CorpusFolder(corpus, chimeric=True, trials=4000), cache)
     assert len(paired.degraded) == 2000
+    tried = [
+        t.ids["probe"].str.split("+").list.first() for t in (paired.degraded, paired.splits["dev"])
+    ]
+    assert tried[0].n_unique() < 0.8 * tried[1].n_unique()
     both = concatenate([paired.splits["dev"], paired.degraded])
     assert (make_folds(both, 0).held_out >= 0).double().mean() > 0.95
     table = table_of(paired.degraded)
@@ -108,6 +111,15 @@ def test_chimeric_degraded_trials_share_devs_folds(dataset, corpus, cache, monke
         assert trials.quality.keys() == dataset.degraded.quality.keys()
         by_probe = table_of(trials).group_by(pl.col("probe").str.split("+").list.first())
         assert by_probe.agg(pl.col(SECONDS).n_unique())[SECONDS].max() == 1
+
+
+def test_people_are_dealt_as_in_dev_though_one_has_no_degraded_trial():
+    tables = {name: score_table(seed=i, gaps={name: 2.0}) for i, name in enumerate("ab")}
+    without_one = (pl.col("claim") != "p0-0") & (pl.col("subject") != "p0-0")
+    whole = {name: as_trials(table) for name, table in tables.items()}
+    fewer = {name: as_trials(table.filter(without_one)) for name, table in tables.items()}
+    dev, degraded = (pair_trials(parts, 2000, 0, True, beside=whole) for parts in (whole, fewer))
+    assert (make_folds(concatenate([dev, degraded]), 0).held_out >= 0).all()
 
 
 def test_a_refused_crop_is_left_out_without_a_word(corpus, tmp_path, monkeypatch):

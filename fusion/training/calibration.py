@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fusion.metrics.costs import OperatingPoint
-from fusion.metrics.roc import Roc, far_at, far_threshold
+from fusion.metrics.roc import Roc, far_at, far_threshold, resolves
 from fusion.model.network import REACH, FusionNetwork, presence
 from fusion.model.tree import Tree
 from fusion.registry import RegisteredModule, empty_buffer
@@ -29,6 +30,7 @@ EXHAUSTIVE_UNITS = 4  # Up to here every pattern is tried.
 PATTERNS_AT_ONCE = 16
 #: A target FAR is met with this many standard errors over people to spare, as measured at LOW_FAR.
 STANDARD_ERRORS, LOW_FAR = 2, 0.01
+WHOLE_FAR = 1.3  # The most that the final tree may let in on dev, as a multiple of the folds' FAR.
 RANK_STEP = 1e-3  # A stored distribution gives any FAR or FRR to within this share of itself.
 
 
@@ -45,7 +47,7 @@ class HeldOut(RegisteredModule, name="held_out"):
 
     def __init__(self, trees: Sequence[Tree], unit: str) -> None:
         super().__init__()
-        self.trees, self.unit = nn.ModuleList(trees), unit
+        self.trees, self.unit = cast(Sequence[Tree], nn.ModuleList(trees)), unit
         self.scores, self.genuine, self.fold = (empty_buffer() for _ in range(3))
         self.quality, self.degraded = empty_buffer(), empty_buffer()
         self.low_genuine, self.high_impostors = empty_buffer(), empty_buffer()
@@ -134,8 +136,23 @@ def set_threshold(network: FusionNetwork, dev: HeldOut, point: OperatingPoint) -
         inner = float(np.clip(threshold, *network.limits.tolist()))
         room = 1 - abs(threshold - inner) / REACH
         threshold = inner + (threshold - inner) / max(room, 1e-300)
+    far = point.far or far_at(roc.impostor, threshold)
+    if point.prior is None:
+        threshold = max(threshold, _least_threshold(network, dev, WHOLE_FAR * far))
     network.threshold = fused.new_tensor([threshold])
-    return point.far or far_at(roc.impostor, threshold)
+    return far
+
+
+def _least_threshold(network: FusionNetwork, dev: HeldOut, far: float) -> float:
+    """That of the final tree on its own training impostors, whom it can only flatter.
+
+    If many impostors share nearly one score, the folds' trees may put it on the other side.
+    """
+    rows = ~dev.genuine & ~dev.degraded & ~dev.scores.isnan().any(1)
+    if not resolves(far, int(rows.sum())):
+        return -math.inf
+    fused = network.tree(dev.scores[rows], dev.quality[rows])[:, -1]
+    return far_threshold(sorted_values(network.line[0] + network.line[1] * fused), far)
 
 
 def calibrate_incomplete(network: FusionNetwork, dev: HeldOut, far: float) -> None:

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from fusion.metrics.objectives import Objective, margins
 from fusion.model.tree import Tree
 from fusion.solvers.calibration import fit_line, fit_weighted_line
-from fusion.solvers.selection import clearly_better
-from fusion.tensors import group_reduce, permutation
+from fusion.solvers.selection import ALIGNING_TRIALS, alignment, clearly_better
+from fusion.tensors import group_reduce, permutation, sample_per_class
 from fusion.training.calibration import HeldOut
 from fusion.training.examples import Examples
 
@@ -32,7 +32,7 @@ def finetune_trees(
     llr = offset + slope * fused
     weights = objective.weights(llr, examples.labels)
     rows, weights = _hard_trials(margins(llr, examples.labels, weights), weights)
-    examples, fused = examples.take(rows), fused[rows]
+    everything, examples, fused = examples, examples.take(rows), fused[rows]
     genuine, folds = examples.genuine, examples.folds
     if genuine.all() or not genuine.any():
         return 0
@@ -59,7 +59,21 @@ def finetune_trees(
         losses = weights * objective.losses(sign * (offset + slope * fused))
         return group_reduce(losses, folds.held_out, len(folds.training))
 
-    return descend([*trees.parameters(), correction], training_loss, held_out_losses, steps, rate)
+    kept = descend([*trees.parameters(), correction], training_loss, held_out_losses, steps, rate)
+    if kept:
+        _realign(tree, dev, everything)
+    return kept
+
+
+def _realign(tree: Tree, dev: HeldOut, examples: Examples) -> None:
+    """Each tree has drifted by itself, but the folds' threshold must suit the whole."""
+    sample = examples.take(sample_per_class(examples.genuine, ALIGNING_TRIALS, 0))
+    fused = torch.stack([one(sample.scores, sample.quality)[:, -1] for one in (tree, *dev.trees)])
+    lines = alignment(fused[1:], fused[0], sample.genuine, sample.folds)
+    for fold_tree, (offset, slope) in zip(dev.trees, lines.T, strict=True):
+        last = fold_tree.steps[-1]
+        old_offset, old_slope = last.alignment if len(last.alignment) else (0, 1)
+        last.alignment = torch.stack([offset + slope * old_offset, slope * old_slope])
 
 
 def _hard_trials(margin: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:

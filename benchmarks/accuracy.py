@@ -1,7 +1,8 @@
-"""The defaults' accuracy on public data, and what each addition to the paper's recipe brings."""
+"""The defaults on librispeech_orl, on less of it, and without each addition to the paper's."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,16 @@ import torch
 import fusion
 from benchmarks.inputs import Bench, dataset_of, parser_for
 from fusion.cli.build import build_model
+from fusion.datasets.chimeric import pair_trials
+from fusion.datasets.protocol import Protocol
 from fusion.evaluation.experiment import train
-from fusion.metrics.summary import Summary
+from fusion.evaluation.results import fused_outcome
+from fusion.frontends import VOICE
 from fusion.report.grid import Grid, number, percent
 from fusion.tensors import choose_device
 from fusion.training.dataset import Dataset
 
+SEEDS = range(3)
 LOGISTIC = "f1=logistic", "f2=logistic"
 PAPER_SVM = "svm.kernel=rbf", "svm.C=1", "svm.gamma=null"
 #: What is taken away from the defaults, the score that shows it, and how.
@@ -35,7 +40,8 @@ CORPUS_ABLATIONS = {
 }
 FUSION_ABLATIONS = {
     "Monotone kernel, not RBF": ("svm.kernel=rbf",),
-    "Self-tuning, not C = 1": ("svm.C=1", "svm.gamma=null"),
+    "C by rule, not 1": ("svm.C=1",),
+    "Quality": ("quality=false",),
 }
 OPTIONS = {
     "Option: normalizer=impostor": ("normalizer=impostor",),
@@ -54,59 +60,64 @@ def scores_of(bench: Bench, dataset: Dataset, overrides: Sequence[str]) -> dict[
     }
 
 
-def bssr1_splits(bench: Bench) -> Iterator[Dataset]:
-    files = sorted(bench.data.glob("scores/bssr1/*.csv.gz"))
-    trials = fusion.read_trials(files, missing={"face-C": -1}).to(bench.device)
-    people = trials.ids["claim"].unique(maintain_order=True)
-    for seed in range(20):
-        dev = people[np.random.default_rng(seed).permutation(len(people))[:258]].implode()
-        a, b = (torch.tensor(trials.ids[c].is_in(dev).to_numpy()) for c in ("claim", "subject"))
-        yield Dataset({"dev": trials.take(a & b), "eval": trials.take(~a & ~b)})
+def headline(bench: Bench) -> Grid:
+    runs = []
+    for seed in SEEDS:
+        dataset = dataset_of(bench, *(own := [*bench.on_corpus, f"seed={seed}"]))
+        systems = scores_of(bench, dataset, own)["eval"]
+        systems["logistic"] = scores_of(bench, dataset, [*own, *LOGISTIC])["eval"]["fused"]
+        runs.append(fusion.summarise(dataset.splits["eval"], systems).measures)
+    rows = []
+    for system in ("fused", "logistic", "spectral", "prosody", "face"):
+        errors = [run[system]["eer"] for run in runs]
+        rows.append([system, percent(float(np.mean(errors))), ", ".join(map(percent, errors))])
+    return Grid("librispeech_orl on eval", ["System", "EER %", "By seed"], rows)
+
+
+def two_seconds(protocol: Protocol) -> Protocol:
+    probes = [
+        {m: [replace(s, seconds=2) if m == VOICE else s for s in own] for m, own in probe.items()}
+        for probe in protocol.probes
+    ]
+    return replace(protocol, probes=probes)
+
+
+def one_sample(protocol: Protocol) -> Protocol:
+    people = protocol.enrolment
+    return replace(
+        protocol, enrolment={c: {m: s[:1] for m, s in people[c].items()} for c in people}
+    )
+
+
+@torch.no_grad()
+def conditions(bench: Bench) -> Grid:
+    """Models that were trained on the full recordings, tried on less."""
+    changes = {"Full": replace, "Two-second probes": two_seconds, "One sample": one_sample}
+    rows = []
+    for system, matchers in (("Voice", "spectral,prosody"), ("Both", "spectral,prosody,face")):
+        dataset = dataset_of(bench, *(own := [*bench.on_corpus, f"matchers=[{matchers}]"]))
+        settings = (bench.settings(*own, f"quality={on}") for on in ("true", "false"))
+        models = [train(build_model(one), dataset).system.fusion for one in settings]
+        for condition, change in changes.items():
+            protocols = {n: change(p) for n, p in dataset.matching.corpus.split("eval").items()}
+            dataset.matching.store.prepare(s for p in protocols.values() for s in p.samples)
+            parts = dataset.matching.score(protocols)
+            trials = pair_trials(parts, len(dataset.splits["eval"]), 0, in_folds=False)
+            found = [fused_outcome(m, trials, m.decide(trials), 0).summary for m in models]
+            cells = zip(*(_cells(summary.measures["fused"]) for summary in found), strict=True)
+            rows.append([system, condition, *("{} ({})".format(*pair) for pair in cells)])
+    header = ["System", "Eval", "EER %", "FAR %", "FRR %", "Cllr − minimum"]
+    return Grid("By condition", header, rows, "In brackets: quality=false.")
+
+
+def _cells(found: dict) -> list[str]:
+    rates = (percent(found[key]) for key in ("eer", "far", "frr"))
+    return [*rates, number(found["cllr"] - found["min_cllr"])]
 
 
 def sasv(bench: Bench, columns: str) -> list[str]:
     files = [f"data.{split}={bench.data}/scores/sasv/{split}.csv.gz" for split in ("dev", "eval")]
     return [*files, f"data.columns={columns}"]
-
-
-def against_baselines(bench: Bench, dataset: Dataset, overrides: Sequence[str]) -> Summary:
-    systems = scores_of(bench, dataset, overrides)["eval"]
-    systems["logistic"] = scores_of(bench, dataset, [*overrides, *LOGISTIC])["eval"]["fused"]
-    return fusion.summarise(dataset.splits["eval"], systems)
-
-
-def headline_row(name: str, runs: list[Summary], singles: Sequence[str]) -> list[str]:
-    def mean(system: str, key: str = "eer") -> float:
-        return float(np.mean([run.measures[system][key] for run in runs]))
-
-    rivals = "logistic", min(singles, key=mean)
-    worse = sum(any(run.difference("fused", r)["interval"][0] > 0 for r in rivals) for run in runs)
-    return [
-        name,
-        *(
-            percent(mean(system, key))
-            for key in ("eer", "frr_at_far_0.001")
-            for system in ("fused", "logistic")
-        ),
-        ", ".join(f"{single} {100 * mean(single):.2f}" for single in singles),
-        number(mean("fused", "cllr") - mean("fused", "min_cllr")),
-        f"{worse} of {len(runs)}",
-    ]
-
-
-def headline(bench: Bench) -> Grid:
-    seeds = [[*bench.on_corpus, f"seed={seed}"] for seed in range(3)]
-    runs = [against_baselines(bench, dataset_of(bench, *own), own) for own in seeds]
-    rows = [headline_row("librispeech_orl", runs, ["spectral", "prosody", "face"])]
-    for columns in ("[ecapa,aasist]", "[ecapa,aasist,asv2019]"):
-        dataset = dataset_of(bench, *(own := sasv(bench, columns)))
-        run = against_baselines(bench, dataset, own)
-        rows.append(headline_row(f"SASV {columns}", [run], dataset.splits["dev"].names))
-    splits = list(bssr1_splits(bench))
-    runs = [against_baselines(bench, split, ["data=scores"]) for split in splits]
-    rows.append(headline_row("BSSR1", runs, splits[0].splits["dev"].names))
-    header = ["Data", "EER %", "Logistic's", "FRR % at FAR 0.1%", "Logistic's", "Single EERs %"]
-    return Grid("Defaults on eval", [*header, "Cllr - min", "Significantly worse"], rows)
 
 
 def ablation(bench: Bench) -> Grid:
@@ -140,14 +151,14 @@ def ablation(bench: Bench) -> Grid:
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--only", choices=["headline", "ablation"])
+    parser.add_argument("--only", choices=["headline", "conditions", "ablation"], nargs="+")
     arguments = parser.parse_args()
     if not arguments.data:
         parser.error("this needs real data: give --data")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(arguments.data, Path(scratch), choose_device(arguments.device))
-        for table in (headline, ablation):
-            if arguments.only in (None, table.__name__):
+        for table in (headline, conditions, ablation):
+            if not arguments.only or table.__name__ in arguments.only:
                 print(table(bench).markdown(), flush=True)
 
 

@@ -13,23 +13,22 @@ from fusion.report.grid import Grid, number, percent
 from fusion.tensors import choose_device
 
 STEPS = 30
-#: The corpus, the matchers if not the defaults, and a learning rate that was chosen on dev.
+#: The corpus, and the matcher if not the defaults.
 CASES = {
-    "librispeech_orl, defaults": ("librispeech_orl", None, 1),
-    "librispeech_orl, spectral alone": ("librispeech_orl", "spectral", 1),
-    "librispeech_orl, spectral_paper alone": ("librispeech_orl", "spectral_paper", 0.3),
-    "librispeech_orl, face_paper alone": ("librispeech_orl", "face_paper", 0.03),
-    "caltech, defaults": ("caltech", None, 0.01),
+    "librispeech_orl, defaults": ("librispeech_orl", None),
+    "librispeech_orl, spectral alone": ("librispeech_orl", "spectral"),
+    "librispeech_orl, spectral_paper alone": ("librispeech_orl", "spectral_paper"),
+    "librispeech_orl, face_paper alone": ("librispeech_orl", "face_paper"),
+    "caltech, defaults": ("caltech", None),
 }
 
 
 def row(bench: Bench, case: str) -> list[str]:
-    folder, matcher, rate = CASES[case]
+    folder, matcher = CASES[case]
     overrides = [f"data.root={bench.data / folder}"]
     overrides += [f"matchers=[{matcher}]", "fusion=one_step"] if matcher else []
-    tuning = f"finetune.matcher_steps={STEPS}", f"finetune.learning_rate={rate}"
     model, systems = build_model(bench.settings(*overrides)), {}
-    for name, change in (("without", ()), ("with", tuning)):
+    for name, change in (("without", ()), ("with", (f"finetune.matcher_steps={STEPS}",))):
         dataset = dataset_of(bench, *overrides, *change)
         system = train(model, dataset).system
         with torch.no_grad():

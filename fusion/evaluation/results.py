@@ -16,7 +16,7 @@ from fusion.model.tree import FUSED, HUGE
 from fusion.splits import DEV, EVAL
 from fusion.training.dataset import Dataset
 from fusion.training.fusion_model import FusionModel
-from fusion.trials import Trials
+from fusion.trials import QUALITY, Trials
 
 
 @dataclass
@@ -161,7 +161,7 @@ def _quality_notes(model: FusionModel, trials: Trials) -> list[str]:
         return ["Quality did not help on dev, so the model does not use it."] if unhelpful else []
     if lacking := [name for name in used if name not in trials.quality]:
         return [f"These are missing, and are taken to be typical of dev: {', '.join(lacking)}."]
-    return [f"{len(used)} measures of quality steer the fusion."]
+    return [f"Quality steers the fusion: {', '.join(n.removeprefix(QUALITY) for n in used)}."]
 
 
 def _notes(dataset: Dataset) -> list[str]:

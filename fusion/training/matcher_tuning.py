@@ -87,7 +87,9 @@ class MatcherTuning:
 
     def run(self, steps: int) -> tuple[Matching, str]:
         """The matchers with this one tuned, and a note on what that gained."""
-        name, rate = self.name, self.model.learning_rate
+        # Matchers' weights have any scale, so the rate is a share of their norm.
+        norm = nn.utils.get_total_norm(_trainable(self.copies[0][1])).item()
+        name, rate = self.name, self.model.learning_rate * norm
         if not (kept := descend(self.weights, self._training_loss, self._check, steps, rate)):
             note = f"Fine-tuning {name} did not help held-out people, so it is unchanged."
             return self.matching, note

@@ -76,7 +76,7 @@ def test_dev_is_scored_by_copies_not_tuned_on_its_people(name, dataset, model, o
     assert not torch.equal(*(trials.scores[~theirs].nan_to_num() for trials in tables))
 
 
-@pytest.mark.parametrize(("rate", "helps"), [(1, True), (1e4, False)])
+@pytest.mark.parametrize(("rate", "helps"), [(0.01, True), (100, False)])
 def test_tuning_mends_a_spoilt_matcher_or_changes_nothing(rate, helps, corpus, corpus_run, cache):
     dataset = corpus_dataset(CorpusFolder(corpus), cache, ["spectral"], SMALL[:2], degrade=False)
     matching, model = dataset.matching, one_step("logistic", learning_rate=rate)

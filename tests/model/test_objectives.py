@@ -36,20 +36,20 @@ def heavy_tailed(seed):
     """`a` is the better score at the EER, but one impostor in twenty beats most genuine trials."""
     table = score_table(30, 20, seed, {"a": 4.5, "b": 2.8})
     lucky = np.random.default_rng(seed + 9).random(len(table)) < 0.05
-    return table.with_columns(pl.col("a") + 5 * pl.Series(lucky) * (pl.col("a") < 2))
+    return table.with_columns(pl.col("a") + pl.Series(5.0 * lucky) * (pl.col("a") < 2))
 
 
 @pytest.mark.parametrize("name", ["cllr", "dcf", "a_dcf", "frr"])
 def test_each_objective_gains_on_new_people_and_says_so(name, programs, tmp_path):
+    spoof = pl.when(pl.col("a") > 3, pl.col("claim") != pl.col("subject")).then(pl.lit("replay"))
     for seed, split in enumerate(("dev", "eval")):
-        table = heavy_tailed(seed)
-        table.with_columns(c=pl.col("a") + 0.1 * pl.col("a").shuffle(seed)).write_csv(
-            tmp_path / f"{split}.csv"
-        )
+        table = heavy_tailed(seed).with_columns(attack=spoof, c=pl.col("a") + 0.1 * pl.col("b"))
+        table.write_csv(tmp_path / f"{split}.csv")
     common = "data.dev=dev.csv", "data.eval=eval.csv", "f1=weighting", "operating_point.far=0.01"
     plain, tuned = (programs.train(*common, f"objective={goal}") for goal in ("hinge", name))
+    labels = fusion.read_trials(tmp_path / "eval.csv").labels
     before, after = (
-        Objective(name, POINT).measure(tensor(run.table()["fused"]), tensor(run.table()["label"]))
+        Objective(name, POINT).measure(tensor(run.table()["fused"]), labels)
         for run in (plain, tuned)
     )
     assert after < 0.95 * before

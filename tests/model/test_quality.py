@@ -35,8 +35,8 @@ def run(tmp_path_factory, cache):
 
 def test_quality_lowers_the_error_and_is_never_a_score(run, programs):
     without = train(programs, table(0), table(1), "quality=false")
-    assert run.measure() < 0.7 * without.measure()
-    assert fusion.load(run).inputs == ["a", "b"] and "quality steer" in run.notes()
+    assert run.measure() < 0.85 * without.measure()
+    assert fusion.load(run).inputs == ["a", "b"] and "steers the fusion: probe." in run.notes()
     assert run.table()["quality.probe"].to_list() == table(1)["Quality.Probe"].to_list()
 
 

@@ -161,14 +161,14 @@ def test_one_class_only_names_the_file(programs, tmp_path):
 def test_spoof_labels_guard_against_attacks_stronger_than_devs(programs, tmp_path):
     def write(name, seed, spoof_score, spoof_label="spoof"):
         kind = np.arange(6000) % 3
-        means = np.array([[0, 0], [-4, 0], [0, spoof_score]])[kind]
+        means = np.array([[0, 0], [-5, 0], [0, spoof_score]])[kind]
         scores = np.random.default_rng(seed).normal(size=(6000, 2)) + means
         labels = np.array(["target", "nontarget", spoof_label])[kind]
         pl.DataFrame(scores, ["asv", "cm"]).with_columns(label=labels).write_csv(tmp_path / name)
 
     write("dev.csv", 0, -12)
     write("plain.csv", 0, -12, "nontarget")
-    write("eval.csv", 1, -5.5)
+    write("eval.csv", 1, -5)
     labelled, plain = (
         programs.train(f"data.dev={name}.csv", "data.eval=eval.csv") for name in ("dev", "plain")
     )

@@ -18,9 +18,10 @@ from fusion.tensors import sample_per_class, spread
 
 TRIMMED_SHARE = 0.005  # At each end of a measure's range, so that a stray value sets no limit.
 MAX_TRIALS = 10_000  # Of each class.
-#: For straight and then curved effects: costs of the mean logistic loss, against a unit penalty.
-COSTS = {1: (30, 300, 3000), 2: (100, 1000)}
+COST = 30  # Of the mean logistic loss, against a unit penalty on quality's effects.
 WORTHWHILE = 0.998  # A freer fit must bring the held-out loss down to this share.
+RELAXED = 3  # And one this much larger is spared most of it.
+TOLERANCE = 1e-4
 TELLING_AUC = 0.75
 UNPENALISED = 30  # A feature this much larger needs so small a weight that the penalty spares it.
 
@@ -51,11 +52,6 @@ def fit_scale(quality: Tensor, regular: Tensor) -> QualityScale:
     scale.learn(limits=limits, mean=mean, deviation=(quality - mean).square().nanmean(0).sqrt())
     scale.learn(typical=scale.powers(quality[regular]).nanmean(0).nan_to_num())
     return scale
-
-
-class _Fit(NamedTuple):
-    weights: Tensor
-    loss: float
 
 
 class _Effects(NamedTuple):
@@ -92,23 +88,15 @@ def _effects_on(score: Tensor, conditions: Tensor, genuine: Tensor, folds: Folds
     x = ((score - pivot) / unit)[:, None]
     features = signed_rows(torch.cat([UNPENALISED * x, conditions, conditions * x], 1), genuine)
 
-    def fit(powers: int, cost: float, start: Tensor) -> _Fit:
-        """With the measures up to this power."""
-        wanted = torch.arange(conditions.shape[1], device=x.device) < powers * measures
-        columns = pad(wanted.repeat(2), (2, 0), value=True)
-        w = torch.zeros_like(start)
-        w[:, columns] = _cross_fit(features[:, columns], cost, genuine, folds, start[:, columns])
-        rising = not powers or w[:, 1].min() > 0
-        return _Fit(w, _held_out_loss(features @ w.T, genuine, folds) if rising else math.inf)
-
-    measures = conditions.shape[1] // 2
-    best = fit(0, COSTS[1][-1], pad(nothing.flatten(1), (2, 0)))
-    for powers, costs in COSTS.items():
-        for cost in costs:
-            if (found := fit(powers, cost, best.weights)).loss >= WORTHWHILE * best.loss:
-                break
-            best = found
-    relative = best.weights[:, 2:] / (UNPENALISED * best.weights[:, 1:2])
+    measures, best, least = conditions.shape[1] // 2, pad(nothing.flatten(1), (2, 0)), math.inf
+    for power in (0, 1, 2):  # No effect, straight ones, and curved ones.
+        wanted = torch.arange(2 * measures, device=x.device) < power * measures
+        columns, w = pad(wanted.repeat(2), (2, 0), value=True), best.clone()
+        w[:, columns] = _cross_fit(features[:, columns], genuine, folds, w[:, columns])
+        loss = _held_out_loss(features @ w.T, genuine, folds)
+        if loss < WORTHWHILE * least and (not power or w[:, 1].min() > 0):
+            best, least = w, loss
+    relative = best[:, 2:] / (UNPENALISED * best[:, 1:2])
     return _Effects(pivot, unit, relative.nan_to_num().view_as(nothing))
 
 
@@ -121,15 +109,24 @@ def _boundary(score: Tensor, genuine: Tensor) -> tuple[Tensor, Tensor]:
     return middle, deviation.maximum(spread(score) / 100)
 
 
-def _cross_fit(
-    features: Tensor, cost: float, genuine: Tensor, folds: Folds, starts: Tensor
-) -> Tensor:
+def _cross_fit(features: Tensor, genuine: Tensor, folds: Folds, starts: Tensor) -> Tensor:
     """The weights (1 + folds, features) of the whole and of each fold."""
     fits: list[Tensor] = []
     for number, rows in enumerate((torch.ones_like(genuine), *folds.training)):
-        costs = cost * balancing_weights(genuine[rows]) / rows.sum()
-        fits.append(minimise(features[rows], costs, LOGISTIC, starts[number], tolerance=1e-4))
+        costs = COST * balancing_weights(genuine[rows]) / rows.sum()
+        own = features[rows]
+        w = minimise(own, costs, LOGISTIC, starts[number], tolerance=TOLERANCE)
+        fits.append(_unshrunk(own, costs, w) if len(w) > 2 else w)
     return torch.stack(fits)
+
+
+def _unshrunk(features: Tensor, costs: Tensor, w: Tensor) -> Tensor:
+    """The penalty finds a steady direction for quality's effect, but leaves it too small."""
+    size = w[2:].norm() / RELAXED + 1e-300
+    effect = features[:, 2:] @ w[2:] / size
+    along, start = torch.cat([features[:, :2], effect[:, None]], 1), torch.cat([w[:2], size[None]])
+    w_along = minimise(along, costs, LOGISTIC, start, tolerance=TOLERANCE)
+    return torch.cat([w_along[:2], w[2:] * w_along[2] / size])
 
 
 def _held_out_loss(margins: Tensor, genuine: Tensor, folds: Folds) -> float:

@@ -8,6 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from fusion.errors import InputError, blaming
+from fusion.io.dialect import is_number
 from fusion.io.scores.cells import is_text, read_labels, read_numbers
 from fusion.io.scores.layouts import BY_CLASS, SCORE, SKIP, column_names, is_id, is_known, is_matrix
 from fusion.io.table import Table, as_text
@@ -112,7 +113,7 @@ def _read_column(
     if is_id(name):
         return as_text(block[column])
     # A score's failure code, such as 0 or -1, may be an ordinary quality.
-    codes = () if name.startswith(QUALITY) else reading.codes(name)
+    codes = [c for c in reading.codes(name) if not (name.startswith(QUALITY) and is_number(c))]
     return read_numbers(table, block, column, codes)
 
 

@@ -12,6 +12,7 @@ from fusion.errors import InputError
 
 UNLABELLED, IMPOSTOR, GENUINE, SPOOF = -1, 0, 1, 2
 QUALITY = "quality."  # How the name of every quality measure begins.
+PROBLEM = r"^(.+\.)?problem$"  # The ids that say why a probe is refused.
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Trials:
     def refused(self) -> Tensor:
         """Which trials have a probe that was given but is unusable. They must be rejected."""
         refused = torch.zeros_like(self.labels, dtype=torch.bool)
-        for reasons in self.ids.select(pl.col(r"^(.+\.)?problem$")):
+        for reasons in self.ids.select(pl.col(PROBLEM)):
             refused |= torch.from_numpy(reasons.is_not_null().to_numpy()).to(refused.device)
         return refused
 

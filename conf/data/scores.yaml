@@ -8,6 +8,7 @@ data:
   eval: null
   key: null
   format: auto
+  key_format: auto
   columns: null
   missing: null
   folds: null

@@ -12,7 +12,7 @@ from fusion.datasets.corpora import CorpusFolder, LibrispeechOrl, Synthetic
 from fusion.datasets.score_files import ScoreFiles
 from fusion.errors import blaming, require_choice, require_count
 from fusion.io.cache import Cache
-from fusion.io.scores.reader import as_path
+from fusion.io.scores.reading import as_path
 from fusion.matchers.base import Matcher
 from fusion.metrics.costs import OperatingPoint
 from fusion.model.step import Step

@@ -19,7 +19,7 @@ from fusion.evaluation.results import (
     measure_as_given,
     model_results,
 )
-from fusion.io.scores.reader import as_list, as_path
+from fusion.io.scores.reading import as_list, as_path
 from fusion.metrics.costs import OperatingPoint
 from fusion.splits import EVAL
 from fusion.verifier import load, model_path

@@ -13,7 +13,7 @@ from fusion.cli.config import Settings
 from fusion.errors import InputError, require_choice
 from fusion.evaluation.results import Results
 from fusion.io.run_folder import MODEL_FILE, RunFolder
-from fusion.io.scores.reader import as_list, as_path
+from fusion.io.scores.reading import as_list, as_path
 from fusion.io.scores.writer import EXPORTS, check_export, export, write_table
 from fusion.model.tree import FUSED
 from fusion.report.summary import headline, remarks, terminal_text

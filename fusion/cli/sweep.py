@@ -20,7 +20,7 @@ from fusion.cli.sweep_job import RANKINGS, JobKeys, read_result
 from fusion.errors import InputError, blaming, require_choice, require_count
 from fusion.io.checkpoints import digest
 from fusion.io.run_folder import BEST, OUTPUTS, RunFolder
-from fusion.io.scores.reader import as_path
+from fusion.io.scores.reading import as_path
 from fusion.metrics.costs import OperatingPoint
 from fusion.metrics.objectives import Objective
 from fusion.report.leaderboard import FILES, Entry, Leaderboard

@@ -17,7 +17,7 @@ from fusion.evaluation.results import measure
 from fusion.io.cache import file_version, package_code, plugin_code
 from fusion.io.checkpoints import digest, load_tensors, save_tensors
 from fusion.io.run_folder import MODEL_FILE, RunFolder
-from fusion.io.scores.reader import as_list
+from fusion.io.scores.reading import as_list
 from fusion.metrics.bootstrap import Bootstrap
 from fusion.metrics.objectives import Objective
 from fusion.model.tree import FUSED

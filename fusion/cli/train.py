@@ -10,7 +10,7 @@ from fusion.cli.outputs import open_folder, publish
 from fusion.cli.tables import paper_tables
 from fusion.errors import InputError
 from fusion.evaluation.experiment import results_of, train
-from fusion.io.scores.reader import as_list
+from fusion.io.scores.reading import as_list
 from fusion.model.tree import FUSED
 from fusion.splits import DEV, EVAL
 from fusion.training.dataset import Dataset, Workspace, training_dataset

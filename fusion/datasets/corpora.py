@@ -16,7 +16,7 @@ from fusion.datasets.protocol import MAX_TRIALS
 from fusion.errors import InputError, blaming, require_count, require_positive
 from fusion.io.cache import Cache
 from fusion.io.checkpoints import digest
-from fusion.io.scores.reader import as_path
+from fusion.io.scores.reading import as_path
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from fusion.datasets.sample import ENROL, PROBE, Sample, kind_of
 from fusion.errors import InputError, blaming
 from fusion.frontends.base import FACE, VOICE
 from fusion.io.dialect import plain_name
-from fusion.io.table import LINE, SPREADSHEETS, Table, as_text
+from fusion.io.spreadsheets import SPREADSHEETS, as_text
+from fusion.io.table import LINE, Table
 from fusion.splits import BACKGROUND, DEV, EVAL
 
 REQUIRED = ("path", "subject", "modality")

@@ -8,10 +8,16 @@ from typing import Any
 import polars as pl
 
 from fusion.errors import InputError, blaming, require_count
-from fusion.io.scores.reader import as_list, as_path, read_trials
+from fusion.io.scores.reader import read_trials
+from fusion.io.scores.reading import as_list, as_path
 from fusion.metrics.roc import require_both_classes
 from fusion.splits import DEV, EVAL, halve
 from fusion.trials import Trials
+
+NO_LABELS = (
+    "its trials have no labels; name their column label, give data.key=FILE, or give a file for "
+    "each class, as {genuine:FILE,impostor:FILE}"
+)
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,8 @@ class ScoreFiles:
     dev: Any = None
     eval: Any = None
     key: Any = None
-    format: str | Sequence[str] = "auto"
+    format: Any = "auto"
+    key_format: str | Sequence[str] = "auto"
     columns: Sequence[str] | None = None
     missing: Any = None
     folds: int | None = None
@@ -58,10 +65,7 @@ class ScoreFiles:
         found = {} if inputs or self.dev is None else {DEV: self._labelled_dev()}
         found[EVAL] = self._read(EVAL, inputs)
         if not inputs and not found[EVAL].labelled.any():
-            raise InputError(
-                f"{self._place(EVAL)}: its trials have no labels; give data.key=FILE to measure "
-                "them, or model=RUN to fuse them"
-            )
+            raise InputError(f"{self._place(EVAL)}: {NO_LABELS}. With model=RUN they need none")
         return found
 
     def _place(self, split: str) -> str:
@@ -69,13 +73,14 @@ class ScoreFiles:
 
     def _read(self, split: str, needed: Sequence[str] = ()) -> Trials:
         key = self.key.get(split) if isinstance(self.key, Mapping) else self.key
-        trials = read_trials(getattr(self, split), key, self.format, self.columns, self.missing)
+        options = self.format, self.columns, self.missing, self.key_format
+        trials = read_trials(getattr(self, split), key, *options, needed)
         with blaming(self._place(split)):
             trials.require(needed)
             if split == DEV or (not needed and trials.labelled.any()):
                 genuine = int(trials.genuine.sum())
                 if not (labelled := int(trials.labelled.sum())):
-                    raise InputError("its trials have no labels; give data.key=FILE")
+                    raise InputError(NO_LABELS)
                 require_both_classes(genuine, labelled - genuine)
         return trials
 

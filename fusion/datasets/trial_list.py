@@ -10,10 +10,14 @@ import torch
 from fusion.datasets.manifest import channel_number
 from fusion.datasets.protocol import Protocol, samples_of
 from fusion.errors import InputError, blaming
-from fusion.io.scores.layouts import column_names, is_known
-from fusion.io.table import LINE, Table, as_text
+from fusion.io.scores.file import layout_for
+from fusion.io.scores.headers import is_known
+from fusion.io.scores.reading import Reading
+from fusion.io.spreadsheets import as_text
+from fusion.io.table import LINE, Table
 
 Key = TypeVar("Key")
+NO_TRIALS = "it lists no trials; remove it to try all against all"
 
 
 def restrict(protocols: dict[Key, Protocol], path: Path) -> dict[Key, Protocol]:
@@ -21,7 +25,10 @@ def restrict(protocols: dict[Key, Protocol], path: Path) -> dict[Key, Protocol]:
     table = Table(path, lambda name: is_known(name) or name == "path")
     with blaming(path):
         bare = not table.header and table.width <= 2
-        names = column_names(table, ["claim", "probe"] if bare else "auto", key=True)
+        if not (blocks := list(table.blocks())):
+            raise InputError(NO_TRIALS)
+        reading = Reading(["claim", "probe"] if bare else "auto", is_key=True)
+        names = layout_for(table, blocks[0], reading).columns
         names = ["probe" if name.lower() == "path" else name for name in names]
         if not {"claim", "probe"} <= set(names):
             raise InputError("it needs the columns claim and probe")
@@ -35,7 +42,7 @@ def restrict(protocols: dict[Key, Protocol], path: Path) -> dict[Key, Protocol]:
                         places[alias, channel].setdefault(occasion, (key, number))
     claims = {key: {c: i for i, c in enumerate(p.enrolment)} for key, p in protocols.items()}
     pairs: dict[Key, dict[tuple[int, int], None]] = defaultdict(dict)
-    for block in table.blocks():
+    for block in blocks:
         wanted = [name for name in ("claim", "probe", "side") if name in names]
         columns = [as_text(block[str(names.index(name))]).fill_null("") for name in wanted]
         for line, claim, probe, *side in zip(block[LINE], *columns, strict=True):
@@ -51,7 +58,7 @@ def restrict(protocols: dict[Key, Protocol], path: Path) -> dict[Key, Protocol]:
             key, number = tried[0]
             pairs[key][number, claims[key][claim]] = None
     if not pairs:
-        raise InputError(f"{path}: it lists no trials; remove it to try all against all")
+        raise InputError(f"{path}: {NO_TRIALS}")
     return protocols | {
         key: replace(protocols[key], listed=torch.tensor(list(listed), device="cpu"))
         for key, listed in pairs.items()

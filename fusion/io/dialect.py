@@ -4,29 +4,26 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import product
+from typing import NamedTuple
 
 from fusion.errors import InputError
 
 SPACES = " "
+COMMENT = re.compile(r"#(\s|$)")
 NUMBER = re.compile(r"[-+−]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?|nan)", re.IGNORECASE)
+NO_VALUE = ("nan", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "--", "–", "—", "?")
 
 Row = list[str]
 
 
-@dataclass(frozen=True)
-class Dialect:
-    """`start` counts the lines above the first row, and `rows` are the first few."""
+class Dialect(NamedTuple):
+    """`start` counts the lines above the first row, and `titles` those that were not the header."""
 
     separator: str
     header: Row | None
-    start: int
-    rows: list[Row]
-
-    @property
-    def width(self) -> int:
-        return len(self.header) if self.header else _usual([len(row) for row in self.rows])
+    width: int
+    start: int = 0
+    titles: int = 0
 
 
 def is_number(cell: str) -> bool:
@@ -39,78 +36,68 @@ def plain_name(name: str) -> str:
 
 
 def sniff(lines: Sequence[str], is_known: Callable[[str], bool], separator: str = "") -> Dialect:
-    """A header is a row with a known name, or else a row of text above rows with numbers."""
-    content = [line for line in lines if line.strip(' \t\n,;|"') and not line.startswith("#")]
-    separator = separator or _separator_of_header(content, is_known) or _separator(content or lines)
-    rows = {i: row for i, line in enumerate(lines) if (row := _cells(line, separator))}
-    data = {i: row for i, row in rows.items() if not re.match(r"#(\s|$)", lines[i])}
+    """A header is the row with the most known names, or else words above rows with numbers."""
+
+    def known(row: Row) -> int:
+        return sum(is_known(plain_name(cell)) for cell in row)
+
+    separator = separator or _separator(lines, known)
+    cells = (_cells(line[2:] if COMMENT.match(line) else line, separator) for line in lines)
+    rows = {i: _trimmed(row) for i, row in enumerate(cells) if any(row)}
+    data = {i: row for i, row in rows.items() if not COMMENT.match(lines[i])}
     if not data:
         raise InputError("the file is empty")
-    width = _usual([len(row) for row in data.values()])
-
-    def below(line: int) -> list[Row]:
-        return [row for i, row in data.items() if i > line]
-
-    named = {}
-    for i, row in rows.items():
-        row = row if i in data else _cells(lines[i].lstrip("# "), separator)
-        known = sum(is_known(plain_name(cell)) for cell in row)
-        if (len(row) >= width or known > 1) and known > any(map(is_number, row)):
-            named[i] = (known, -i), row
+    width, _ = _usual_width(list(data.values()))
+    named = [i for i, row in rows.items() if known(row) > any(map(is_number, row))]
+    named = [i for i in named if len(rows[i]) >= width or known(rows[i]) > 1]
     if named:
-        line = max(named, key=lambda i: named[i][0])
-        return Dialect(separator, named[line][1], line + 1, below(line))
-
-    for i, row in data.items():
-        if len(row) == width and _heads(row, below(i)[:5], below(i)):
-            return Dialect(separator, row, i + 1, below(i))
-        if len(row) == width or is_number(row[-1]) and all(map(is_number, row)):
-            return Dialect(separator, None, i, [row, *below(i)])
-    raise AssertionError("some row has the usual width")
+        first = max(named, key=lambda i: known(rows[i]))
+    else:
+        first = next(i for i, row in data.items() if len(row) == width or all(map(is_number, row)))
+    titles = sum(i < first for i in data)
+    if named or _heads(rows[first], [row for i, row in data.items() if i > first]):
+        return Dialect(separator, rows[first], len(rows[first]), first + 1, titles)
+    return Dialect(separator, None, width, first, titles)
 
 
-def _heads(row: Row, next_rows: list[Row], rows: list[Row]) -> bool:
-    first_column = {other[0] for other in rows}
-    if len(first_column) > 2 and len(first_column & set(row[1:])) > max(2, len(first_column) / 2):
-        return True
-    numeric = [j for other in next_rows for j, cell in enumerate(other) if is_number(cell)]
-    if not numeric or not row[0]:
-        return not row[0] and len(row) > 2
-    return not any(is_number(cell) or cell in ("NA", "-") for cell in row)
+def _heads(row: Row, below: list[Row]) -> bool:
+    first_column = {other[0] for other in below}
+    if len(first_column & set(row[1:])) > max(2, len(first_column) / 2):
+        return True  # The claims of a matrix.
+    if not row[0]:
+        return len(row) > 2
+    like_data = any(is_number(cell) or cell.lower() in NO_VALUE for cell in row)
+    recurs = any(name == cell for other in below for name, cell in zip(row, other, strict=False))
+    return not like_data and not recurs and any(any(map(is_number, other)) for other in below)
 
 
-def _separator_of_header(lines: Sequence[str], is_known: Callable[[str], bool]) -> str:
-    """The mark between two known names settles it, whatever the ids below contain."""
-    for line, separator in product(lines[:10], ";|,"):
-        if sum(is_known(plain_name(cell)) for cell in _cells(line, separator)) > 1:
-            return separator
-    return ""
+def _separator(lines: Sequence[str], known: Callable[[Row], int]) -> str:
+    """The mark between known names, or else that which most often gives rows of one width."""
+    lines = [line for line in lines if line.strip(' \t,;|"') and not line.startswith("#")]
 
+    def merit(separator: str) -> tuple[bool, float]:
+        rows = [_cells(line, separator) for line in lines]
+        width, share = _usual_width(rows)
+        named = separator in ";|," and any(known(row) > 1 for row in rows[:10])
+        return named, share * (width > 1)
 
-def _separator(lines: Sequence[str]) -> str:
-    spaced = _usual([len(line.split()) for line in lines]) > 1
-    for separator in "\t;|,":
-        marked = [line for line in lines if separator in line]
-        decimal = separator == "," and spaced and not re.search(r"\D,|,\D", "".join(lines[-5:]))
-        mixed = separator == "\t" and any(
-            "\t" not in line and len(line.split()) == len(lines[-1].split()) for line in lines[3:]
-        )
-        usual = len(marked) * 2 > len(lines) or len(marked) >= len(lines) - 4 >= -2
-        if usual and separator in "".join(lines[-2:]) and not decimal and not mixed:
-            return separator
-    return SPACES
+    decimal_commas = merit(SPACES)[1] and not re.search(r"\D,|,\D", "".join(lines[-5:]))
+    best = max("\t;| " if decimal_commas else "\t;|, ", key=merit)
+    return best if any(merit(best)) else SPACES
 
 
 def _cells(line: str, separator: str) -> Row:
-    """The cells of a line, without the empty ones at its end."""
     line = " ".join(line.split()) if separator == SPACES else line
     cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    cells = [cell.strip() for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+    return [cell.strip() for cell in cells]
 
 
-def _usual(counts: list[int]) -> int:
-    tally = Counter(counts[-max(2, len(counts) * 3 // 4) :])
-    return max(tally, key=lambda count: (tally[count], count), default=0)
+def _trimmed(row: Row) -> Row:
+    return row[: max(i + 1 for i, cell in enumerate(row) if cell)]
+
+
+def _usual_width(rows: list[Row]) -> tuple[int, float]:
+    """With the share of the rows that have it. The first rows may be titles."""
+    tally = Counter(len(row) for row in rows[-max(2, len(rows) * 3 // 4) :] or [[]])
+    width = max(tally, key=lambda width: (tally[width], width))
+    return width, tally[width] / tally.total()

@@ -2,35 +2,33 @@
 
 import csv
 import io
-import lzma
+import re
 import unicodedata
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-import fsspec
 import polars as pl
 
 from fusion.errors import InputError, blaming
-from fusion.io.dialect import SPACES, Dialect, sniff
+from fusion.io import packing
+from fusion.io.dialect import COMMENT, NO_VALUE, SPACES, Dialect, is_number, sniff
+from fusion.io.spreadsheets import SPREADSHEETS, only_sheet
 
 LINE = "\0line"
-END = "\x01"  # Put after each line's last cell, to tell a short row from one with empty cells.
-BLOCK_CHARACTERS = 2**23
-SAMPLE_CHARACTERS = 2**16
-MAX_LINE_CHARACTERS = 2**22
-MAX_ROWS = 100_000_000
-MAX_CELLS = 1_500_000_000
-SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
-FORMULA = r"'*[=+\-@\t\r]"
-FAULTS = (EOFError, csv.Error, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+BLOCK_CHARACTERS, SAMPLE_LINES, MAX_LINE_CHARACTERS = 2**23, 300, 2**25
+FAULTS = (*packing.FAULTS, csv.Error, pl.exceptions.PolarsError)
+#: A number as Python prints it from PyTorch or NumPy, such as tensor([0.53], device='cuda:0').
+PRINTED = r"(?:tensor|array|np\.\w+)\(\[*([-+.\w]+) *\]*(?:, \w+=[^()\n]*)?\)"
+SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|mean|average|median|std|min|max|count):?")
+SUMMARY_ROWS = 10
+csv.field_size_limit(MAX_LINE_CHARACTERS)
 
 
 class Table:
-    """One file's `header` (None if it has none), its first `rows`, and all its rows as `blocks`.
+    """One file's `header` (None if it has none), its first `lines`, and its rows as `blocks`.
 
     Args:
         is_known: Whether a plain name is one that marks the header.
@@ -38,105 +36,100 @@ class Table:
     """
 
     def __init__(self, path: Path, is_known: Callable[[str], bool], separator: str = "") -> None:
-        self.path, self.suffix = path, path.suffix.lower()
+        self.path, self.lines = path, []
         self._sheet: str | None = None
-        with blaming(path, *FAULTS, pl.exceptions.PolarsError):
-            if self.suffix == ".parquet":
-                self._parquet = pl.scan_parquet(path, glob=False)
-                self.dialect = Dialect(";", self._parquet.collect_schema().names(), 0, [])
-                self._check_size(self._parquet.select(pl.len()).collect().item())
+        self._parquet: pl.LazyFrame | None = None
+        with blaming(path, *FAULTS), packing.unpacked(path) as file:
+            if file.name.endswith(".parquet"):
+                source = path if file.content is file.raw else file.content.read()
+                self._parquet = pl.scan_parquet(source, glob=False)
+                names = self._parquet.collect_schema().names()
+                self.dialect = Dialect(";", names, len(names))
+                packing.check_size(self._parquet.select(pl.len()).collect().item(), len(names))
             else:
-                if self.suffix in SPREADSHEETS:
-                    self._sheet, separator = _first_sheet(path), ";"
-                with self._open() as text:
-                    lines = _read(text, SAMPLE_CHARACTERS).split("\n")[:300]
-                    while len(lines) < 20 and (more := _read(text, 1)):
-                        lines[-1:] = more.split("\n")
-                self.dialect = sniff(lines, is_known, separator)
-        self.header, self.rows = self.dialect.header, self.dialect.rows
-        self.width = self.dialect.width
+                if file.name.endswith(SPREADSHEETS):
+                    self._sheet, separator = only_sheet(file.content.read()), ";"
+                with self.open() as text:
+                    self.lines = _read(text, 2**20).split("\n", SAMPLE_LINES)[:-1]
+                self.dialect = sniff(self.lines, is_known, separator)
+                packing.foresee_size(path, self.dialect.width)
+        self.header, self.width = self.dialect.header, self.dialect.width
+        self.passed_over = Counter(
+            {"other members of the archive": file.other_members, "titles": self.dialect.titles}
+        )
 
     @contextmanager
-    def _open(self) -> Iterator[IO[str]]:
-        if self._sheet is not None:
-            yield io.StringIO(self._sheet)
-            return
-        compression = fsspec.utils.infer_compression(self.path.name.lower())
-        with self.path.open("rb") as raw:
-            unpacked = fsspec.compression.compr[compression](raw, mode="rb")
-            yield io.TextIOWrapper(unpacked, encoding="utf-8-sig")
+    def open(self) -> Iterator[IO[str]]:
+        with packing.unpacked(self.path) as file:
+            yield (
+                io.StringIO(self._sheet)
+                if self._sheet
+                else io.TextIOWrapper(file.content, encoding="utf-8-sig")
+            )
 
     def blocks(self, ragged: bool = False) -> Iterator[pl.DataFrame]:
         """Columns "0", "1", ... and LINE. Empty cells are null; empty rows and comments are gone.
 
         Unless `ragged`, a row with too few cells is an error.
         """
-        with blaming(self.path, *FAULTS, pl.exceptions.PolarsError):
-            if self.suffix == ".parquet":
-                yield from self._parquet_blocks()
-                return
-            with self._open() as text:
-                for _ in range(self.dialect.start):
-                    text.readline()
-                line = self.dialect.start
-                while block := _read(text, BLOCK_CHARACTERS):
-                    yield self._parse(block, line + 1, ragged)
-                    line += block.count("\n")
-                    self._check_size(line)
+        if self._parquet is not None:
+            cells = [
+                pl.nth(i).cast(pl.Float64 if dtype.is_float() else pl.String).alias(str(i))
+                for i, dtype in enumerate(self._parquet.collect_schema().dtypes())
+            ]
+            with blaming(self.path, *FAULTS):
+                yield from self._parquet.select(cells).with_row_index(LINE, 1).collect_batches()
+            return
+        with blaming(self.path, *FAULTS), self.open() as text:
+            for _ in range(line := self.dialect.start):
+                text.readline()
+            size = 0
+            while block := _read(text, BLOCK_CHARACTERS):
+                lines, size = block.count("\n"), size + len(block)
+                packing.check_size(line + lines, self.width, size)
+                yield self._without_summaries(self._split(block, line + 1, lines, ragged))
+                line += lines
 
-    def _check_size(self, rows: int) -> None:
-        if rows > MAX_ROWS or rows * self.dialect.width > MAX_CELLS:
-            raise InputError(f"it is past the limit of {MAX_ROWS:,} rows or {MAX_CELLS:,} cells")
-
-    def _parquet_blocks(self) -> Iterator[pl.DataFrame]:
-        schema = self._parquet.collect_schema()
-        cells = [
-            pl.nth(i).cast(pl.Float64 if dtype.is_float() else pl.String).alias(str(i))
-            for i, dtype in enumerate(schema.dtypes())
-        ]
-        yield from self._parquet.select(cells).with_row_index(LINE, 1).collect_batches()
-
-    def _parse(self, text: str, first_line: int, ragged: bool) -> pl.DataFrame:
-        separator = self.dialect.separator
+    def _split(self, text: str, first_line: int, lines: int, ragged: bool) -> pl.DataFrame:
+        """Polars takes even rows. Only the csv module tells a short row from empty cells."""
+        separator, schema = self.dialect.separator, {str(i): pl.String for i in range(self.width)}
         if separator == SPACES:
             tidy = pl.Series([text]).str.replace_all(r"[ \t\xa0]{2,}|[\t\xa0]", " ")
             text = tidy.str.replace_all(r"(?m)^ | $", "")[0]
-        names = [str(i) for i in range(self.width + 1)]
-        data = text.encode().replace(b"\n", f"{separator}{END}\n".encode())
-        try:
-            frame = pl.read_csv(
-                data,
-                has_header=False,
-                separator=separator,
-                schema=dict.fromkeys(names, pl.String),
-                truncate_ragged_lines=True,
-                extra_columns="ignore",
-                missing_columns="insert",
-            )
-        except pl.exceptions.ComputeError:
-            odd = next((i for i, line in enumerate(text.split("\n")) if line.count('"') % 2), 0)
-            raise InputError(f"line {first_line + odd}: a quotation mark is out of place") from None
+        frame, commented = None, "#" in text and "\n#" in f"\n{text}"
+        if text.count(separator) == lines * (self.width - 1) and not commented:
+            with suppress(pl.exceptions.PolarsError):
+                frame = pl.read_csv(
+                    text.encode(), has_header=False, separator=separator, schema=schema
+                )
+                frame = frame.with_row_index(LINE, first_line)
+        if frame is None:
+            rows = list(self._uneven_rows(text, first_line, ragged))
+            frame = pl.DataFrame(rows, {LINE: pl.UInt32, **schema}, orient="row")
         if any(blank in text for blank in ' \t\xa0"'.replace(separator, "")):
-            frame = frame.select(pl.all().str.strip_chars().replace("", None))
-        frame = frame.with_row_index(LINE, first_line)
-        last, beyond = (pl.col(name) for name in names[-2:])
-        regular = (beyond == END).fill_null(False) & pl.col("0").is_not_null()
-        if "#" not in text and frame.select(regular.all()).item():
-            return frame.drop(names[-1])
+            frame = frame.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
+        return frame.filter(pl.any_horizontal(pl.col(pl.String).is_not_null()))
 
-        short = (last == END).fill_null(True) & beyond.is_null()
-        if separator != SPACES:
-            short = pl.any_horizontal(pl.col(names[:-1]) == END).fill_null(False)
-        frame = frame.with_columns(pl.col(names).replace(END, None), short=short)
-        irregular = pl.col("short") | beyond.is_not_null()
-        first = pl.col("0").fill_null("")
-        comment = first.str.contains(r"^#(\s|$)") | (first.str.starts_with("#") & irregular)
-        frame = frame.filter(pl.any_horizontal(pl.col(names).is_not_null()) & ~comment)
-        faults = {"more": beyond.is_not_null(), "fewer": pl.col("short") & (not ragged)}
-        for cause, wrong in faults.items():
-            if len(lines := frame.filter(wrong)[LINE]):
-                raise InputError(f"line {lines[0]} has {cause} cells than the usual {self.width}")
-        return frame.drop(names[-1], "short")
+    def _uneven_rows(self, text: str, first_line: int, ragged: bool) -> Iterator[list]:
+        reader, line = csv.reader(io.StringIO(text), delimiter=self.dialect.separator), first_line
+        for row in reader:
+            more, fewer = "".join(row[self.width :]).strip(), len(row) < self.width
+            comment = row and row[0].startswith("#") and (more or fewer or COMMENT.match(row[0]))
+            if "".join(row).strip() and not comment:
+                if "".join(row).count("\n") and (more or fewer or row[-1].endswith("\n")):
+                    raise InputError(f"line {line}: a quotation mark is out of place")
+                if more or (fewer and not ragged and not _is_summary(row)):
+                    cause = f"{'more' if more else 'fewer'} cells than the usual {self.width}"
+                    raise InputError(f"line {line} has {cause}")
+                yield [line, *(cell or None for cell in (row + [""] * self.width)[: self.width])]
+            line = first_line + reader.line_num
+
+    def _without_summaries(self, block: pl.DataFrame) -> pl.DataFrame:
+        """A person named Max has other rows too, or other ids beside him."""
+        totals = [row for row in block.tail(SUMMARY_ROWS).rows() if _is_summary(row[1:])]
+        lines = [line for line, first, *_ in totals if (block["0"] == (first or "")).sum() < 2]
+        self.passed_over["rows of totals"] += len(lines)
+        return block.filter(~pl.col(LINE).is_in(lines)) if lines else block
 
     def fault(self, block: pl.DataFrame, wrong: pl.Series, column: str, cause: str) -> InputError:
         """The error for the first `wrong` cell of a column."""
@@ -146,17 +139,9 @@ class Table:
         return InputError(f"{self.path}: line {row[LINE]}, column {name}: {value} {cause}")
 
 
-def as_text(cells: pl.Series) -> pl.Series:
-    """Ids as they were before `spreadsheet_safe`."""
-    text = cells.cast(pl.String)
-    return text.str.replace(f"^'({FORMULA})", "$1") if text.str.starts_with("'").any() else text
-
-
-def spreadsheet_safe(frame: pl.DataFrame) -> pl.DataFrame:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
-    guarded = pl.col(pl.String).str.replace(f"^({FORMULA})", "'$1")
-    names = pl.DataFrame({"name": frame.columns}).select(guarded)["name"]
-    return frame.with_columns(guarded).rename(dict(zip(frame.columns, names, strict=True)))
+def _is_summary(row: Sequence[str | None]) -> bool:
+    first, *rest = [cell.strip() for cell in row if cell and cell.strip()]
+    return bool(SUMMARY.fullmatch(first)) and all(is_number(c) or c in NO_VALUE for c in rest)
 
 
 def _read(text: IO[str], characters: int) -> str:
@@ -167,24 +152,8 @@ def _read(text: IO[str], characters: int) -> str:
     block += rest
     if "\0" in block:
         raise UnicodeError
-    ended = block if block.endswith("\n") or not block else block + "\n"
-    return unicodedata.normalize("NFC", ended)
-
-
-def _first_sheet(path: Path) -> str:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    with blaming(path, CalamineError), path.open("rb") as file:
-        book = CalamineWorkbook.from_filelike(file)
-        sheets = [book.get_sheet_by_name(name) for name in book.sheet_names]
-        filled = [sheet for sheet in sheets if sheet.height]
-        if len(filled) != 1:
-            raise InputError(f"it has {len(filled)} sheets with data; give a workbook with one")
-        rows = filled[0].to_python()
-    text = io.StringIO("\n" * (filled[0].start or (0, 0))[0])
-    text.seek(0, io.SEEK_END)
-    csv.writer(text, delimiter=";", lineterminator="\n").writerows(
-        [str(cell).removesuffix(".0") if isinstance(cell, float) else cell for cell in row]
-        for row in rows
+    if "(" in block:
+        block = pl.Series([block]).str.replace_all(PRINTED, "$1")[0]
+    return unicodedata.normalize(
+        "NFC", block if block.endswith("\n") or not block else block + "\n"
     )
-    return text.getvalue()

@@ -8,7 +8,7 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from fusion.io.table import spreadsheet_safe
+from fusion.io.spreadsheets import spreadsheet_safe
 from fusion.metrics.bootstrap import interval
 from fusion.metrics.summary import Measures
 from fusion.report.grid import Grid, number, percent

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fusion import InputError, eer, read_trials
-from fusion.io import table as tables
+from fusion.io import packing
 from fusion.io.scores.writer import export, write_table
 from fusion.splits import halve
 from tests.support import as_trials, score_table
@@ -91,7 +91,7 @@ def test_faults_name_the_file_the_place_and_the_cause(text, cause, write):
 
 
 def test_a_table_past_the_limit_is_refused(write, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_ROWS", 3)
+    monkeypatch.setattr(packing, "MAX_ROWS", 3)
     with pytest.raises(InputError, match="past the limit of 3 rows"):
         read_trials(write(CLEAN))
 

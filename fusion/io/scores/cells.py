@@ -4,23 +4,36 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from fusion.io.dialect import NO_VALUE
 from fusion.io.table import Table
 from fusion.trials import GENUINE, IMPOSTOR, SPOOF
 
-NO_VALUE = ("nan", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "--", "–", "—", "?")
+NOT_GENUINE = 3  # Another person or a spoof, as the attack column may say.
 LABEL_WORDS = {
     GENUINE: "1 +1 1.0 1,0 true yes target tgt genuine client mated match same bonafide "
     "wahr vrai verdadero",
-    IMPOSTOR: "0 -1 −1 0.0 0,0 -1.0 false no nontarget imp impostor imposter nonmated nonmatch "
-    "different falsch faux falso",
+    IMPOSTOR: "nontarget imp impostor imposter nonmated nonmatch different",
+    NOT_GENUINE: "0 -1 −1 0.0 0,0 -1.0 false no falsch faux falso",
     SPOOF: "spoof attack",
 }
 LABELS = {word: label for label, words in LABEL_WORDS.items() for word in words.split()}
 GROUPED = r"^[-+]?[1-9]\d{0,2}(,\d{3})+$"
+FRACTION = r"^\[*[-+−]?(\d{0,3}(,\d{3})+\.|\d{0,3}(\.\d{3})+,|\d*[.,])\d+(e[-+]?\d+)?\]*"
+FRACTION += r"\s*(%|[a-zA-Z]{1,2})?$"  # With any unit.
+LOOKED_AT = 100_000
 
 
 def label_words(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.String).str.to_lowercase().str.replace(r"^(non|bona)[-_ ]", "$1")
+
+
+def has_fractions(cells: pl.Series) -> bool:
+    return cells.dtype.is_float() or cells.str.contains(FRACTION).any()
+
+
+def mostly_numbers(cells: pl.Series) -> bool:
+    plain = cells.cast(pl.Float64, strict=False).is_not_null()
+    return 2 * len(cells.filter(plain | cells.str.contains(FRACTION))) >= len(cells)
 
 
 def read_labels(table: Table, block: pl.DataFrame, column: str) -> pl.Series:
@@ -39,17 +52,17 @@ def read_labels(table: Table, block: pl.DataFrame, column: str) -> pl.Series:
 def _values(cells: pl.Series, codes: Sequence[str]) -> pl.Series:
     """The cells with every way of saying "no score" made null."""
     absent = cells.str.to_lowercase().is_in([*NO_VALUE, *(code.lower() for code in codes)])
-    return cells.set(absent.fill_null(False), None).str.replace("−", "-", literal=True)
+    values = cells.set(absent.fill_null(False), None)
+    return values.str.strip_chars("[] ").str.replace("−", "-", literal=True)
 
 
 def is_text(cells: pl.Series, codes: Sequence[str]) -> bool:
-    """Whether a column holds words, as opposed to scores with a few bad cells."""
+    """Whether a column holds words or ids such as 007, and not scores with a few bad cells."""
     if cells.dtype != pl.String:
         return False
-    values = _values(cells.head(100_000), codes).drop_nulls()
-    fractions = values.str.contains(r"^[-+]?[\d.,]*[.,]\d+\s*%?$")
-    whole = values.cast(pl.Float64, strict=False).count()
-    return not fractions.any() and whole * 2 < len(values)
+    values = _values(cells.head(LOOKED_AT), codes).drop_nulls()
+    padded = values.str.contains(r"^0\d+$").any()
+    return not has_fractions(values) and (padded or not mostly_numbers(values))
 
 
 def read_numbers(table: Table, block: pl.DataFrame, column: str, codes: Sequence[str]) -> pl.Series:

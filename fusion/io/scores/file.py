@@ -1,27 +1,46 @@
-"""One score file or key as a frame: id columns as text, `label` as a code, scores as floats."""
+"""One score file or key as a frame: `label` as a code, numbers as floats, and the rest as text."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from itertools import chain
 
 import polars as pl
 
-from fusion.errors import InputError, blaming
-from fusion.io.dialect import is_number
-from fusion.io.scores.cells import is_text, read_labels, read_numbers
-from fusion.io.scores.layouts import BY_CLASS, SCORE, SKIP, column_names, is_id, is_known, is_matrix
-from fusion.io.table import Table, as_text
-from fusion.trials import QUALITY, SPOOF
+from fusion.errors import InputError
+from fusion.io.dialect import NO_VALUE, is_number
+from fusion.io.scores.cells import LOOKED_AT, has_fractions, is_text, read_labels, read_numbers
+from fusion.io.scores.columns import named_as_score, named_as_side
+from fusion.io.scores.formats import (
+    ALIASES,
+    KEY_FORMATS,
+    SCORE,
+    SCORE_FORMATS,
+    columns_of,
+    recognise,
+)
+from fusion.io.scores.headers import SKIP, Layout, has_role, layout_of
+from fusion.io.scores.reading import Reading
+from fusion.io.spreadsheets import as_text
+from fusion.io.table import LINE, Table
+from fusion.trials import QUALITY
 
-NO_ATTACK = ("-", "none", "bonafide", "real", "nan", "0", "false")
+MAX_ID_BYTES = 1000
+NOT_CHOSEN = "not in data.columns"
 
 
 @dataclass
 class ScoreFile:
+    """`names` has what the file calls each column, and `reasons` why some are no scores."""
+
     source: str
     frame: pl.DataFrame
-    notes: list[str] = field(default_factory=list)
+    format: str = ""
+    passed_over: Counter[str] = field(default_factory=Counter)
+    names: dict[str, str] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)
+    system: str = ""
 
     @property
     def scores(self) -> list[str]:
@@ -32,107 +51,103 @@ class ScoreFile:
     def quality(self) -> list[str]:
         return [name for name in self.frame.columns if name.startswith(QUALITY)]
 
-
-@dataclass(frozen=True)
-class Reading:
-    """How to read a system's columns: whether each is `wanted`, and its failure `codes`."""
-
-    layout: str | Sequence[str] = "auto"
-    wanted: Callable[[str], bool] = lambda column: True
-    codes: Callable[[str], Sequence[str]] = lambda column: ()
+    @property
+    def side(self) -> list[str]:
+        return [name for name in self.frame.select(pl.col(pl.String)).columns if not has_role(name)]
 
 
-def read_scores(path: Path, reading: Reading) -> ScoreFile:
-    table = Table(path, is_known)
-    with blaming(path):
-        if reading.layout == "matrix" or (reading.layout == "auto" and is_matrix(table)):
-            return _read_matrix(table, reading)
-        if reading.layout == "pyeer":
-            raise InputError(BY_CLASS)
-        return _read_columns(table, column_names(table, reading.layout), reading)
+def layout_for(table: Table, first: pl.DataFrame, reading: Reading) -> Layout:
+    """From the table's `first` block. A header with ids or labels outranks a format's name."""
+    cells, given = first.drop(LINE).head(LOOKED_AT), reading.format
+    formats, setting = KEY_FORMATS if reading.is_key else SCORE_FORMATS, reading.format_setting
+    if not isinstance(given, str):
+        _check_width(table, given, reading)
+        return layout_of([str(name) for name in given], cells)
+    if table.header:
+        layout = layout_of(table.header, cells)
+        if given in ("auto", "table") or any(map(has_role, layout.columns)):
+            return layout
+    if given == "table":
+        raise InputError("it has no header with claim, subject, probe or label")
+    if given in ("auto", "pyeer") and table.width == 1 and not reading.is_key:
+        return Layout([SCORE])
+    name = recognise(cells, formats, setting) if given == "auto" else ALIASES.get(given, given)
+    if name not in formats:
+        raise InputError(f"it is not laid out as {given} has it")
+    columns = columns_of(formats[name])
+    _check_width(table, columns, reading)
+    return Layout(columns, {c for c in columns if c != SCORE and not c.startswith(QUALITY)}, name)
 
 
-def read_key(path: Path) -> ScoreFile:
-    table = Table(path, is_known)
-    with blaming(path):
-        names = column_names(table, "auto", key=True)
-        if "probe" not in names or not {"label", "subject"} & set(names):
-            raise InputError("a key needs the columns claim, probe and label")
-        return _read_columns(table, names, Reading(wanted=lambda column: False))
+def _check_width(table: Table, columns: Sequence[str], reading: Reading) -> None:
+    if len(columns) != table.width:
+        setting = reading.format_setting.rstrip("=")
+        raise InputError(f"it has {table.width} columns, but {setting} gives {len(columns)}")
 
 
-def read_class(path: Path, label: int, reading: Reading) -> ScoreFile:
-    """A file whose trials all have one label: the score is last, unless a header says more."""
-    table = Table(path, is_known)
-    if table.dialect.separator == "," and all(
-        re.fullmatch(r"[-−]?\d+(,\d+(e[-+]?\d+)?)?", ",".join(row), re.I) for row in table.rows
-    ):
-        table = Table(path, is_known, separator=";")
-    with blaming(path):
-        names = [SKIP] * (table.width - 1) + [SCORE]
-        if table.header:
-            names = column_names(table, "table")
-        elif table.width == 3:
-            names = ["claim", "probe", SCORE]
-        file = _read_columns(table, names, reading)
-    file.frame = file.frame.with_columns(label=pl.lit(label, pl.Int8))
+def read_table(table: Table, reading: Reading, layout: Layout | None = None) -> ScoreFile:
+    blocks = table.blocks()
+    first = next((block for block in blocks if len(block)), None)
+    if first is None:
+        raise InputError("it has no trials")
+    if table.header and _is_units(first):
+        table.passed_over["rows of units"], first = 1, first[1:]
+    layout = layout or layout_for(table, first, reading)
+    columns = {str(i): name for i, name in enumerate(layout.columns) if name != SKIP}
+    names = dict(zip(layout.columns, table.header or layout.columns, strict=True))
+    file = ScoreFile(str(table.path), first, layout.format, table.passed_over, names)
+    for at, name in list(columns.items()):
+        if not has_role(name) and not reading.chosen(name):
+            file.reasons[name] = _why_text(table, first, at, name, layout, reading)
+            if named_as_score(name) and file.reasons[name] == NOT_CHOSEN:
+                del columns[at]
+
+    def read(block: pl.DataFrame, column: str, name: str) -> pl.Series:
+        if name == "label":
+            return read_labels(table, block, column)
+        if has_role(name) or file.reasons.get(name):
+            return _read_ids(table, block, column) if has_role(name) else as_text(block[column])
+        # A score's failure code, such as 0 or -1, may be an ordinary quality.
+        codes = [c for c in reading.codes(name) if not (name.startswith(QUALITY) and is_number(c))]
+        return read_numbers(table, block, column, codes)
+
+    frames = (
+        pl.DataFrame({name: read(block, at, name) for at, name in columns.items()})
+        for block in chain([first], blocks)
+    )
+    file.frame = pl.concat(frames, rechunk=False)
     return file
 
 
-def _read_columns(table: Table, names: list[str], reading: Reading) -> ScoreFile:
-    kept = {
-        str(i): name
-        for i, name in enumerate(names)
-        if name != SKIP and (is_id(name) or name.startswith(QUALITY) or reading.wanted(name))
-    }
-    blocks: list[pl.DataFrame] = []
-    notes = []
-    for block in table.blocks():
-        for column, name in list(kept.items()) if not blocks and table.header else ():
-            if not is_id(name) and is_text(block[column], reading.codes(name)):
-                notes.append(
-                    f"{table.path}: the column {kept.pop(column)} is text, so it is not used."
-                )
-        read = {name: _read_column(table, block, at, name, reading) for at, name in kept.items()}
-        blocks.append(pl.DataFrame(read))
-    if not sum(map(len, blocks)):
-        raise InputError("it has no trials")
-    frame = pl.concat(blocks, rechunk=False)
-    if "attack" in frame:
-        spoof = ~pl.col("attack").str.to_lowercase().is_in(NO_ATTACK).fill_null(True)
-        label = pl.col("label") if "label" in frame else None
-        frame = frame.with_columns(label=pl.when(spoof).then(SPOOF).otherwise(label).cast(pl.Int8))
-    return ScoreFile(str(table.path), frame, notes)
+def _why_text(
+    table: Table, block: pl.DataFrame, column: str, name: str, layout: Layout, reading: Reading
+) -> str:
+    """Empty if the column is to be read as numbers."""
+    if name.startswith(QUALITY):
+        return ""
+    if name in layout.side or reading.is_key:
+        return "by its name"
+    if not reading.wanted(name):
+        return NOT_CHOSEN
+    if named_as_side(name, whole=not has_fractions(block[column].head(LOOKED_AT))):
+        with suppress(InputError):
+            if read_numbers(table, block, column, ()).count() and not is_text(block[column], ()):
+                return ""
+        return "by its name"
+    return "it is text" if name != SCORE and is_text(block[column], reading.codes(name)) else ""
 
 
-def _read_column(
-    table: Table, block: pl.DataFrame, column: str, name: str, reading: Reading
-) -> pl.Series:
-    if name == "label":
-        return read_labels(table, block, column)
-    if is_id(name):
-        return as_text(block[column])
-    # A score's failure code, such as 0 or -1, may be an ordinary quality.
-    codes = [c for c in reading.codes(name) if not (name.startswith(QUALITY) and is_number(c))]
-    return read_numbers(table, block, column, codes)
+def _is_units(block: pl.DataFrame) -> bool:
+    """Whether the first row has a word above numbers, no number, and no id or label of a trial."""
+    columns = [(cells[0], cells[1:]) for cells in block.drop(LINE).head(300).cast(pl.String)]
+    filled = [(top, below) for top, below in columns if top and top.lower() not in NO_VALUE]
+    if len(block) < 3 or any(is_number(top) or top in below for top, below in filled):
+        return False
+    return any(has_fractions(below) for _, below in filled)
 
 
-def _read_matrix(table: Table, reading: Reading) -> ScoreFile:
-    """Rows are the subjects of probes and columns are claims; equal ids are genuine trials."""
-    if not table.header:
-        raise InputError("a matrix needs ids in its first row and its first column")
-    claims = as_text(pl.Series("claim", table.header[1:]))
-    if len(repeated := claims.filter(claims.is_duplicated())):
-        raise InputError(f"the header has two columns named {repeated[0]}")
-    block = pl.concat(table.blocks())
-    codes = reading.codes(SCORE)
-    scores = [read_numbers(table, block, str(i), codes) for i in range(1, table.width)]
-    repeat = pl.int_range(pl.len()).over("subject")
-    probes = pl.DataFrame({"subject": as_text(block["0"])}).with_columns(
-        probe=pl.when(repeat > 0)
-        .then(pl.format("{}#{}", "subject", repeat + 1))
-        .otherwise("subject")
-    )
-    frame = probes.join(claims.to_frame(), how="cross", maintain_order="left_right")
-    values = pl.Series(pl.DataFrame(scores).to_numpy().ravel(), nan_to_null=True)
-    return ScoreFile(str(table.path), frame.select("claim", "subject", "probe", score=values))
+def _read_ids(table: Table, block: pl.DataFrame, column: str) -> pl.Series:
+    ids = as_text(block[column])
+    if (long := ids.str.len_bytes() > MAX_ID_BYTES).any():
+        raise table.fault(block, long, column, f"is past the limit of {MAX_ID_BYTES:,} bytes")
+    return ids

@@ -6,9 +6,18 @@ from collections.abc import Sequence
 import polars as pl
 
 from fusion.errors import InputError
+from fusion.io.scores.cells import NOT_GENUINE
 from fusion.io.scores.file import ScoreFile
+from fusion.trials import GENUINE, SPOOF
 
 TRIAL_IDS = ("claim", "model", "subject", "probe", "side", "session")
+#: Tools name one sample with or without its suffix and its folders, and Kaldi with hyphens.
+SPELLINGS = {
+    r"(?i)\.(wav|flac|m4a|mp3|mp4|sph|jpe?g|png)$": "",
+    r"[/\\]": "-",
+    r"^.*-(id\d+-.{11}-\d+)$": "$1",
+}
+LFW_FILE = r"(?i)^.*[/\\]([^/\\]+_\d{4})(\.jpe?g|\.png)?$"
 
 
 def trial_ids(files: Sequence[ScoreFile]) -> list[str]:
@@ -36,7 +45,7 @@ def join_systems(files: Sequence[ScoreFile], accounting: Counter[str]) -> pl.Dat
     joined, *others = frames = [_without_repeats(file, ids, accounting) for file in files]
     for file, frame in zip(files[1:], others, strict=True):
         before = len(joined)
-        joined = _merge(joined, frame, ids, file.source, keep_unmatched=True)
+        joined = _merge(joined, frame, ids, file, keep_unmatched=True)
         if len(joined) == before + len(frame):
             raise InputError(
                 f"{file.source}: it has no trial in common with {files[0].source}; its first is "
@@ -49,6 +58,42 @@ def join_systems(files: Sequence[ScoreFile], accounting: Counter[str]) -> pl.Dat
     return joined
 
 
+def in_order_of(key: ScoreFile, file: ScoreFile) -> pl.DataFrame:
+    """Scores with no ids are those of the key's trials, as LFW's and IJB's tools write them."""
+    if len(file.frame) != len(key.frame):
+        raise InputError(
+            f"{file.source}: its {len(file.frame):,} scores have no ids, so they cannot be matched "
+            f"with the {len(key.frame):,} trials of {key.source}"
+        )
+    return key.frame.select(name for name in TRIAL_IDS if name in key.frame).hstack(file.frame)
+
+
+def spelled_as(key: ScoreFile, file: ScoreFile) -> pl.DataFrame:
+    """The file's trials with the key's names for their samples, if its own are not among them."""
+    frame = file.frame
+    for name in {"claim", "probe"} & set(frame.columns) & set(key.frame.columns):
+        if frame[name].head(100).is_in(key.frame[name].implode()).any():
+            continue
+        theirs, ours = key.frame[name].drop_nulls().unique(), frame[name].drop_nulls().unique()
+        known = dict(zip(_bare(theirs), theirs, strict=True))
+        if len(known) == len(theirs):
+            spelt = [known.get(bare, own) for bare, own in zip(_bare(ours), ours, strict=True)]
+            frame = frame.with_columns(pl.col(name).replace(ours, spelt))
+    return frame
+
+
+def _bare(ids: pl.Series) -> pl.Series:
+    named_twice = ids.str.contains(r"[A-Z][^/\\]*[/\\][A-Z][^/\\]*_\d{4}\b").all()
+    ids = ids.str.replace(LFW_FILE, "$1") if named_twice else ids
+    for pattern, replacement in SPELLINGS.items():
+        ids = ids.str.replace_all(pattern, replacement)
+    return ids
+
+
+def with_labels_of(key: ScoreFile, file: ScoreFile) -> pl.DataFrame:
+    return join_key(file, key, Counter())
+
+
 def join_key(file: ScoreFile, key: ScoreFile, accounting: Counter[str]) -> pl.DataFrame:
     """The file's trials with the key's labels. Those that the key lacks stay unlabelled."""
     ids = trial_ids([file, key])
@@ -57,18 +102,18 @@ def join_key(file: ScoreFile, key: ScoreFile, accounting: Counter[str]) -> pl.Da
     if unmatched == len(file.frame):
         raise InputError(
             f"{key.source}: it has none of the trials of {file.source}, such as "
-            f"{_describe(file.frame, ids)}"
+            f"{_describe(file.frame, ids)}; its first is {_describe(labels, ids)}"
         )
     accounting["unmatched: not in the key"] += unmatched
     unscored = labels.join(file.frame, on=ids, how="anti", nulls_equal=True)
     accounting["unmatched: only in the key"] += len(unscored)
-    return _merge(file.frame, labels, ids, key.source, keep_unmatched=False)
+    return _merge(file.frame, labels, ids, key, keep_unmatched=False)
 
 
 def _without_repeats(file: ScoreFile, ids: list[str], accounting: Counter[str]) -> pl.DataFrame:
     if file.frame.select(ids).hash_rows().n_unique() == len(file.frame):
         return file.frame
-    frame = file.frame.unique(maintain_order=True)
+    frame = file.frame.unique(pl.exclude(file.side), keep="first", maintain_order=True)
     accounting["duplicated"] += len(file.frame) - len(frame)
     if len(conflicts := frame.filter(frame.select(ids).is_duplicated())):
         raise InputError(
@@ -79,7 +124,7 @@ def _without_repeats(file: ScoreFile, ids: list[str], accounting: Counter[str]) 
 
 
 def _merge(
-    left: pl.DataFrame, right: pl.DataFrame, ids: list[str], source: str, keep_unmatched: bool
+    left: pl.DataFrame, right: pl.DataFrame, ids: list[str], file: ScoreFile, keep_unmatched: bool
 ) -> pl.DataFrame:
     shared = [name for name in right.columns if name in left and name not in ids]
     joined = left.join(
@@ -91,12 +136,20 @@ def _merge(
         maintain_order="left_right",
         suffix="\0",
     )
-    for name in {"label", "subject"} & set(shared):
-        if len(differing := joined.filter(pl.col(name) != pl.col(name + "\0"))):
+    for name in shared:
+        ours, theirs = pl.col(name), pl.col(name + "\0")
+        differ = (ours == GENUINE) != (theirs == GENUINE) if name == "label" else ours != theirs
+        if len(differing := joined.filter(differ)) and name in ("label", "subject"):
             trial = _describe(differing, ids)
-            raise InputError(f"{source}: the trial {trial} has another {name} elsewhere")
-    merged = joined.with_columns(pl.coalesce(name, name + "\0") for name in shared)
-    return merged.drop(name + "\0" for name in shared)
+            raise InputError(f"{file.source}: the trial {trial} has another {name} elsewhere")
+        if name == "label":  # They agree, but one may tell spoofs from other people.
+            finer = pl.when((ours == NOT_GENUINE) | (theirs == SPOOF)).then(theirs)
+            joined = joined.with_columns(label=pl.coalesce(finer, ours, theirs))
+        elif len(differing) and name in file.side:
+            joined = joined.with_columns(theirs.alias(f"{name}.{file.system}"))
+        else:
+            joined = joined.with_columns(pl.coalesce(ours, theirs))
+    return joined.drop(name + "\0" for name in shared)
 
 
 def _describe(frame: pl.DataFrame, ids: list[str]) -> str:

@@ -7,7 +7,7 @@ import polars as pl
 from torch import Tensor
 
 from fusion.errors import InputError
-from fusion.io.table import spreadsheet_safe
+from fusion.io.spreadsheets import spreadsheet_safe
 from fusion.trials import GENUINE, SPOOF, UNLABELLED, Trials
 
 BLOCK_ROWS = 500_000
@@ -25,12 +25,13 @@ def write_table(
     columns = {"label": trials.labels, **trials.quality, **systems}
     if accept is not None:
         columns["accept"] = accept.char()
+    ids = trials.ids.rename(lambda name: f"{name}_given" if name in (*columns, "accept") else name)
     with path.open("wb") as file:
         for start in range(0, len(trials), BLOCK_ROWS):
             rows = slice(start, start + BLOCK_ROWS)
             block = pl.DataFrame([_series(name, values[rows]) for name, values in columns.items()])
             block = block.with_columns(described)
-            block = trials.ids[rows].hstack(block) if trials.ids.width else block
+            block = ids[rows].hstack(block) if ids.width else block
             spreadsheet_safe(block).write_csv(file, include_header=start == 0)
 
 

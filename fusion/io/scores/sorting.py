@@ -1,0 +1,79 @@
+"""Setting a file's scores apart from its other numbers, and saying what was taken as what."""
+
+import re
+import shlex
+
+import polars as pl
+
+from fusion.errors import InputError
+from fusion.io.scores.cells import LOOKED_AT
+from fusion.io.scores.columns import DOUBTFUL, GIVES_AWAY, gives_label_away, why_no_score
+from fusion.io.scores.file import ScoreFile
+from fusion.io.scores.headers import has_role
+from fusion.io.scores.join import with_labels_of
+from fusion.io.scores.labels import final_labels, with_people
+from fusion.io.scores.reading import Reading
+from fusion.trials import GENUINE
+
+
+def sort_columns(file: ScoreFile, key: ScoreFile | None, reading: Reading) -> None:
+    """Turn the numbers that are no scores into side columns, or ask where they could be either."""
+    candidates = [name for name in file.scores if name not in reading.needed]
+    sample = _sample(with_labels_of(key, file) if key and len(file.scores) > 1 else file.frame)
+    genuine = sample["label"] == GENUINE
+    people = with_people(sample).select(pl.col("^(claim|subject)$"))
+    for name in candidates:
+        if gives_label_away(sample[name], genuine):
+            file.reasons[name] = GIVES_AWAY
+            if reading.chosen(name) or len(file.scores) == 1:
+                raise InputError(f"{file.source}: {name} gives the label away, so it is no score")
+        elif not reading.chosen(name):
+            alone = len(file.scores) == 1
+            file.reasons[name] = why_no_score(name, sample[name], genuine, people, alone)
+    doubtful = [name for name in candidates if file.reasons.get(name) == DOUBTFUL]
+    if doubtful and not reading.columns and not reading.needed:
+        raise InputError(f"{file.source}: {_question(file, doubtful, reading.system)}")
+    side = [name for name in candidates if file.reasons.get(name)]
+    file.frame = file.frame.with_columns(_as_written(file.frame[name]) for name in side)
+
+
+def _sample(frame: pl.DataFrame) -> pl.DataFrame:
+    """With final labels, in the file's order, and with enough of a rare class."""
+    frame = frame.with_columns(label=final_labels(frame)[0])
+    if len(frame) <= LOOKED_AT:
+        return frame
+    genuine = (frame["label"] == GENUINE).fill_null(False)
+    rows = [side.arg_true() for side in (genuine, ~genuine)]
+    return frame[pl.concat(r.gather_every(1 + 2 * len(r) // LOOKED_AT) for r in rows).sort()]
+
+
+def _as_written(numbers: pl.Series) -> pl.Series:
+    return numbers.cast(pl.String).str.strip_suffix(".0")
+
+
+def _question(file: ScoreFile, doubtful: list[str], system: str) -> str:
+    question = f"{', '.join(doubtful)} could be a score or side information; name the scores"
+    if system:
+        return f"{question} of all the files in data.columns, as in [{system}.{doubtful[0]},…]"
+    sure = [name for name in file.scores if not file.reasons.get(name)] or doubtful
+    setting = f"data.columns=[{','.join(map(_for_hydra, sure))}]"
+    return f"{question}, as in {shlex.quote(setting)}"
+
+
+def _for_hydra(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z][\w.-]*", name, re.ASCII) else repr(name)
+
+
+def account_of(file: ScoreFile) -> str:
+    """Which column was taken as what."""
+    roles = [name for name in file.frame.columns if has_role(name)]
+    given = {name: file.names.get(name, name) for name in roles}
+    side = [name for name, reason in file.reasons.items() if reason]
+    kinds = {
+        "scores": file.scores,
+        "quality": file.quality,
+        "ids and labels": [n if given[n].lower() == n else f"{given[n]} as {n}" for n in roles],
+        "not fused": [f"{name} ({file.reasons[name]})" for name in side],
+    }
+    parts = "; ".join(f"{kind}: {', '.join(names)}" for kind, names in kinds.items() if names)
+    return f"{file.source}{f' ({file.format})' * bool(file.format)} has {parts}."

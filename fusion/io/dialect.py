@@ -53,11 +53,17 @@ def sniff(lines: Sequence[str], is_known: Callable[[str], bool], separator: str 
     if named:
         first = max(named, key=lambda i: known(rows[i]))
     else:
-        first = next(i for i, row in data.items() if len(row) == width or all(map(is_number, row)))
+        first = next(i for i, row in data.items() if not _is_title(row, width, [*data.values()]))
     titles = sum(i < first for i in data)
     if named or _heads(rows[first], [row for i, row in data.items() if i > first]):
         return Dialect(separator, rows[first], len(rows[first]), first + 1, titles)
     return Dialect(separator, None, width, first, titles)
+
+
+def _is_title(row: Row, width: int, rows: list[Row]) -> bool:
+    """A first trial that lacks its score is short too, but its claim recurs."""
+    recurs = sum(other[0] == row[0] for other in rows) > 1
+    return len(row) != width and not recurs and not all(map(is_number, row))
 
 
 def _heads(row: Row, below: list[Row]) -> bool:

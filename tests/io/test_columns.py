@@ -149,6 +149,7 @@ def test_printed_tensors_are_numbers(form, read):
 def test_a_first_row_without_a_score_is_a_trial(read):
     trials = read("a p1 None\nb p1 0.1\na p2 0.3\nb p2 0.2\n")
     assert trials.scores[:, 0].nan_to_num(9).tolist() == [9, 0.1, 0.3, 0.2]
+    assert len(read("a,p1,\nb,p1,0.1\na,p2,0.3\nb,p2,0.2\n")) == 4
     with pytest.raises(InputError, match="line 1, column 3: 'failed' is not a number"):
         read("a p1 failed\nb p1 0.1\na p2 0.3\nb p2 0.2\n")
 
@@ -234,3 +235,11 @@ def test_a_huge_table_is_refused_before_any_of_it_is_parsed(row, blocks, limit, 
 def test_a_long_id_is_refused(read):
     with pytest.raises(InputError, match="line 2, column claim: 'xxx.* limit of 1,000 bytes"):
         read(f"claim,label,s\n{'x' * 2000},1,0.5\n")
+
+
+def test_an_id_typed_in_another_case_is_matched_or_questioned(read, tmp_path):
+    with pytest.raises(InputError, match="t.csv: the claim 'ANN' and the subject 'Ann' may be one"):
+        read("claim,subject,s\nANN,Ann,0.5\nAnn,Bob,0.1\n")
+    (tmp_path / "key").write_text("ANN u1 1.000000e+00\nBob u1 0.000000e+00\n")
+    trials = read("Ann u1 0.5\nBob u1 0.1\n", options={"key": tmp_path / "key"})
+    assert trials.labels.tolist() == [1, 0]

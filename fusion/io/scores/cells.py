@@ -10,10 +10,9 @@ from fusion.trials import GENUINE, IMPOSTOR, SPOOF
 
 NOT_GENUINE = 3  # Another person or a spoof, as the attack column may say.
 LABEL_WORDS = {
-    GENUINE: "1 +1 1.0 1,0 true yes target tgt genuine client mated match same bonafide "
-    "wahr vrai verdadero",
+    GENUINE: "1 true yes target tgt genuine client mated match same bonafide wahr vrai verdadero",
     IMPOSTOR: "nontarget imp impostor imposter nonmated nonmatch different",
-    NOT_GENUINE: "0 -1 −1 0.0 0,0 -1.0 false no falsch faux falso",
+    NOT_GENUINE: "0 -1 false no falsch faux falso",
     SPOOF: "spoof attack",
 }
 LABELS = {word: label for label, words in LABEL_WORDS.items() for word in words.split()}
@@ -24,7 +23,14 @@ LOOKED_AT = 100_000
 
 
 def label_words(cells: pl.Series) -> pl.Series:
-    return cells.cast(pl.String).str.to_lowercase().str.replace(r"^(non|bona)[-_ ]", "$1")
+    """In the spelling of LABELS. NumPy saves a label as 1.000000e+00."""
+    words = cells.cast(pl.String).str.to_lowercase().str.replace(r"^(non|bona)[-_ ]", "$1")
+    return words.str.replace("−", "-").str.replace(r"^\+?(-?[01])([.,]0+)?(e[-+]0+)?$", "$1")
+
+
+def loosely(ids: pl.Series) -> pl.Series:
+    """Without the differences that typing an id again may make."""
+    return ids.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
 
 
 def has_fractions(cells: pl.Series) -> bool:

@@ -143,7 +143,7 @@ def _is_units(block: pl.DataFrame) -> bool:
     filled = [(top, below) for top, below in columns if top and top.lower() not in NO_VALUE]
     if len(block) < 3 or any(is_number(top) or top in below for top, below in filled):
         return False
-    return any(has_fractions(below) for _, below in filled)
+    return not filled or any(has_fractions(below) for _, below in filled)
 
 
 def _read_ids(table: Table, block: pl.DataFrame, column: str) -> pl.Series:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from fusion.errors import InputError
-from fusion.io.scores.cells import NOT_GENUINE
+from fusion.io.scores.cells import NOT_GENUINE, loosely
 from fusion.io.scores.file import ScoreFile
 from fusion.trials import GENUINE, SPOOF
 
@@ -69,14 +69,13 @@ def in_order_of(key: ScoreFile, file: ScoreFile) -> pl.DataFrame:
 
 
 def spelled_as(key: ScoreFile, file: ScoreFile) -> pl.DataFrame:
-    """The file's trials with the key's names for their samples, if its own are not among them."""
+    """The file's trials, with the key's spelling of ids that the key only has spelt otherwise."""
     frame = file.frame
     for name in {"claim", "probe"} & set(frame.columns) & set(key.frame.columns):
-        if frame[name].head(100).is_in(key.frame[name].implode()).any():
-            continue
-        theirs, ours = key.frame[name].drop_nulls().unique(), frame[name].drop_nulls().unique()
+        ours = frame[name].filter(~frame[name].is_in(key.frame[name].implode())).unique()
+        theirs = key.frame[name].drop_nulls().unique() if len(ours) else ours
         known = dict(zip(_bare(theirs), theirs, strict=True))
-        if len(known) == len(theirs):
+        if known and len(known) == len(theirs):
             spelt = [known.get(bare, own) for bare, own in zip(_bare(ours), ours, strict=True)]
             frame = frame.with_columns(pl.col(name).replace(ours, spelt))
     return frame
@@ -87,7 +86,7 @@ def _bare(ids: pl.Series) -> pl.Series:
     ids = ids.str.replace(LFW_FILE, "$1") if named_twice else ids
     for pattern, replacement in SPELLINGS.items():
         ids = ids.str.replace_all(pattern, replacement)
-    return ids
+    return loosely(ids)
 
 
 def with_labels_of(key: ScoreFile, file: ScoreFile) -> pl.DataFrame:

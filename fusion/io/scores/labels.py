@@ -2,13 +2,14 @@
 
 import polars as pl
 
+from fusion.errors import InputError
 from fusion.io.dialect import NO_VALUE
-from fusion.io.scores.cells import NOT_GENUINE, label_words
+from fusion.io.scores.cells import NOT_GENUINE, label_words, loosely
 from fusion.io.scores.shapes import CLAIMED_PERSON
 from fusion.trials import GENUINE, IMPOSTOR, SPOOF
 
 NO_ATTACK = (
-    *NO_VALUE, "no", "false", "0", "0.0", "bonafide", "real", "live", "licit", "genuine", "target",
+    *NO_VALUE, "no", "false", "0", "bonafide", "real", "live", "licit", "genuine", "target",
     "nontarget", "impostor", "zero-effort", "zero_effort", "zero effort", "no attack", "no_attack",
 )  # fmt: skip
 #: In VoxCeleb's and CN-Celeb's paths, and in Kaldi's ids, which have hyphens for the slashes.
@@ -45,6 +46,7 @@ def final_labels(frame: pl.DataFrame) -> tuple[pl.Series, list[str]]:
     if "claim" in frame and "subject" in frame:
         by_ids = (pl.col("claim") == pl.col("subject")).cast(pl.Int8)
         disputes["claim and subject"] = label.is_in([GENUINE, IMPOSTOR]) & (label != by_ids)
+        _refuse_near_misses(frame.select("claim", "subject", unlabelled=label.is_null()))
         label = label.fill_null(by_ids)
     counts = {other: frame.select(wrong.sum()).item() for other, wrong in disputes.items()}
     notes = [
@@ -53,3 +55,15 @@ def final_labels(frame: pl.DataFrame) -> tuple[pl.Series, list[str]]:
         if count
     ]
     return frame.with_columns(label=label.cast(pl.Int8))["label"], notes
+
+
+def _refuse_near_misses(trials: pl.DataFrame) -> None:
+    """Ann against ANN may be a genuine trial."""
+    people = pl.concat([trials["claim"].unique(), trials["subject"].unique()]).unique()
+    if loosely(people).is_duplicated().any():
+        alike = trials.filter("unlabelled", loosely(trials["claim"]) == loosely(trials["subject"]))
+        if len(doubtful := alike.filter(pl.col("claim") != pl.col("subject"))):
+            raise InputError(
+                f"the claim '{doubtful['claim'][0]}' and the subject '{doubtful['subject'][0]}' "
+                "may be one person; spell them alike, or add a label column"
+            )

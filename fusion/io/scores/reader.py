@@ -154,7 +154,8 @@ def _read_system(
         notes.append(f"{file.source} has no ids, so it was taken to be in the key's order.")
     elif key:
         file.frame = join.spelled_as(key, file)
-    sort_columns(file, key, reading)
+    with blaming(file.source):
+        sort_columns(file, key, reading)
     notes.append(account_of(file))
     return file
 
@@ -194,7 +195,8 @@ def _as_trials(file: ScoreFile, accounting: Counter[str], notes: list[str]) -> T
     file.frame = frame.clear()
     if empty := [name for name in names if not frame[name].count()]:
         notes.append(f"{file.source}: there is no score in {', '.join(empty)}.")
-    labels, disputes = final_labels(frame)
+    with blaming(file.source):
+        labels, disputes = final_labels(frame)
     notes += [f"{file.source}: {dispute}" for dispute in disputes]
     # One column is moved at a time, so that the scores are never held twice.
     scores = np.empty((len(names), len(frame)))

@@ -26,25 +26,31 @@ def sort_columns(file: ScoreFile, key: ScoreFile | None, reading: Reading) -> No
         if gives_label_away(sample[name], genuine):
             file.reasons[name] = GIVES_AWAY
             if reading.chosen(name) or len(file.scores) == 1:
-                raise InputError(f"{file.source}: {name} gives the label away, so it is no score")
+                raise InputError(f"{name} gives the label away, so it is no score")
         elif not reading.chosen(name):
             alone = len(file.scores) == 1
             file.reasons[name] = why_no_score(name, sample[name], genuine, people, alone)
     doubtful = [name for name in candidates if file.reasons.get(name) == DOUBTFUL]
     if doubtful and not reading.columns and not reading.needed:
-        raise InputError(f"{file.source}: {_question(file, doubtful, reading.system)}")
+        raise InputError(_question(file, doubtful, reading.system))
     side = [name for name in candidates if file.reasons.get(name)]
     file.frame = file.frame.with_columns(_as_written(file.frame[name]) for name in side)
 
 
 def _sample(frame: pl.DataFrame) -> pl.DataFrame:
     """With final labels, in the file's order, and with enough of a rare class."""
-    frame = frame.with_columns(label=final_labels(frame)[0])
-    if len(frame) <= LOOKED_AT:
-        return frame
-    genuine = (frame["label"] == GENUINE).fill_null(False)
-    rows = [side.arg_true() for side in (genuine, ~genuine)]
-    return frame[pl.concat(r.gather_every(1 + 2 * len(r) // LOOKED_AT) for r in rows).sort()]
+    if len(frame) > LOOKED_AT:
+        genuine = frame.with_columns(label=_seems_genuine(frame).fill_null(False))["label"]
+        rows = [side.arg_true() for side in (genuine, ~genuine)]
+        frame = frame[pl.concat(r.gather_every(1 + 2 * len(r) // LOOKED_AT) for r in rows).sort()]
+    return frame.with_columns(label=final_labels(frame)[0])
+
+
+def _seems_genuine(frame: pl.DataFrame) -> pl.Expr:
+    if "label" in frame:
+        return pl.col("label") == GENUINE
+    has_ids = "claim" in frame and "subject" in frame
+    return pl.col("claim") == pl.col("subject") if has_ids else pl.lit(False)
 
 
 def _as_written(numbers: pl.Series) -> pl.Series:

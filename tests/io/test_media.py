@@ -1,18 +1,47 @@
+import io
+import struct
+import sys
+import zipfile
+
 import numpy as np
 import pytest
 import soundfile
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 
 import fusion
 from fusion.datasets.sample import Sample
 from fusion.io.media import audio, images
+from fusion.io.media.embeddings import read_embedding
 from fusion.io.media.word_times import read_word_times
 from tests.support import voiced
 
 PICTURE = np.add.outer(4 * np.arange(40), 2 * np.arange(30)).astype(np.uint8)
+TEXTGRID = """File type = "ooTextFile"
+Object class = "TextGrid"
+
+xmin = 0
+xmax = 1
+tiers? <exists>
+size = 1
+item []:
+    item [1]:
+        class = "IntervalTier"
+        name = "words"
+        xmin = 0
+        xmax = 1
+        intervals: size = 2
+        intervals [1]:
+            xmin = 0
+            xmax = 5e-05
+            text = ""
+        intervals [2]:
+            xmin = 5e-05
+            xmax = 1
+            text = "hello"
+"""
 
 
 def pitch_of(path, channel=None):
@@ -71,6 +100,65 @@ def test_photographs_are_upright_and_in_the_grey_range(tmp_path):
     for path in tmp_path.iterdir():
         for channel in images.read_image(path):
             assert channel == pytest.approx(PICTURE / 255, abs=0.01), path.name
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "GIF", "AVIF", "JPEG2000", "WEBP", "TIFF", "BMP", "HEIF"])
+def test_a_photograph_is_known_by_its_content(kind, tmp_path):
+    picture, path = Image.fromarray(PICTURE).convert("RGB"), tmp_path / "a.png"
+    if kind == "HEIF":
+        pytest.importorskip("pillow_heif").from_pillow(picture).save(path, quality=90)
+    else:
+        picture.save(path, kind)
+    assert images.read_image(path).mean(0) == pytest.approx(PICTURE / 255, abs=0.04)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
+    with pytest.raises(fusion.InputError, match="a.png"):
+        images.read_image(path)
+
+
+def test_heic_without_its_extra_names_the_remedy(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    (path := tmp_path / "a.jpg").write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
+    with pytest.raises(fusion.InputError, match="a.jpg: HEIC .* pip install pillow-heif$"):
+        images.check_image(path)
+
+
+def test_a_tag_of_the_wrong_type_does_not_hide_the_orientation(tmp_path):
+    orientation = struct.pack("<HHII", 0x0112, 3, 1, 6)
+    resolution_as_text = struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0\x08\0\0\0\x02\0" + orientation + resolution_as_text + bytes(4)
+    Image.fromarray(np.rot90(PICTURE)).save(path := tmp_path / "a.jpg", exif=exif, quality=98)
+    assert images.read_image(path)[0] == pytest.approx(PICTURE / 255, abs=0.01)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_every_orientation_is_turned_as_pillow_turns_it(name, orientation, tmp_path):
+    (exif := Image.Exif())[0x0112] = orientation
+    Image.fromarray(PICTURE).save(path := tmp_path / name, exif=exif)
+    (expected := Image.fromarray(PICTURE)).info["exif"] = exif.tobytes()
+    assert images.read_image(path)[0] * 255 == pytest.approx(
+        np.asarray(ImageOps.exif_transpose(expected)), abs=0.01
+    )
+
+
+@pytest.mark.parametrize("shape", [(10**12,), (10**6, 10**6), (1000,)])
+def test_the_header_of_an_array_cannot_ask_for_memory(shape, tmp_path):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": "<f8", "fortran_order": False, "shape": shape}
+    )
+    (tmp_path / "a.npy").write_bytes(header.getvalue())
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
+        archive.writestr("x.npy", header.getvalue())
+    for name in ("a.npy", "a.npz"):
+        with pytest.raises(fusion.InputError, match=f"{name}: it .*(limit|one vector|cut short)"):
+            read_embedding(tmp_path / name)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_textgrid_with_an_exponent(encoding, tmp_path):
+    (path := tmp_path / "a.TextGrid").write_text(TEXTGRID, encoding)
+    assert read_word_times(path)["", ""].tolist() == [[0.00005, 1]]
 
 
 def test_photographs_keep_their_colours(tmp_path):

@@ -1,41 +1,70 @@
 """Vectors that another system computed, as .npy or .npz."""
 
-import zipfile
+import io
+import math
+import zlib
 from functools import lru_cache
 from pathlib import Path
 from threading import Lock
-from typing import Any
+from tokenize import TokenError
+from typing import IO
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 import numpy as np
+from numpy.lib import format as npy
 
 from fusion.errors import InputError, blaming
 
 SUFFIXES = (".npy", ".npz")
-FAULTS = (ValueError, EOFError, zipfile.BadZipFile)
+MAX_VALUES = 1_000_000
+MAX_BYTES = 16 * MAX_VALUES + 2**16  # Of the widest numbers, and their header.
+FAULTS = (ValueError, EOFError, BadZipFile, zlib.error, TokenError)
 _reading = Lock()
 
 
 @lru_cache(maxsize=4)
-def _archive(path: Path, version: int) -> Any:
+def _archive(path: Path, version: int) -> ZipFile:
     """Kept open, since opening costs time in proportion to the number of vectors."""
-    return np.load(path)
+    archive = ZipFile(path)
+    # The other methods unpack a whole block at once, however large it is.
+    if any(member.compress_type not in (ZIP_STORED, ZIP_DEFLATED) for member in archive.filelist):
+        raise InputError("NumPy did not pack it; save it with numpy.savez")
+    return archive
 
 
 def archive_keys(path: Path) -> list[str]:
     with blaming(path, *FAULTS):
-        return list(_archive(path, path.stat().st_ctime_ns))
+        names = _archive(path, path.stat().st_ctime_ns).namelist()
+    return [name.removesuffix(".npy") for name in names]
 
 
 def read_embedding(path: Path, key: str = "") -> np.ndarray:
     """One vector: the only array of a file, or the array `key` of an archive."""
-    with blaming(path, *FAULTS), _reading:
-        if path.suffix.lower() == ".npy":
-            vector = np.load(path, mmap_mode="r")
-        else:
-            archive = _archive(path, path.stat().st_ctime_ns)
-            if key not in archive and (key or len(archive) != 1):
-                raise InputError(f"it has no array '{key}'; name one in the manifest's key column")
-            vector = archive[key or next(iter(archive))]
-        if vector.squeeze().ndim != 1 or vector.dtype.kind not in "fiu":
-            raise InputError(f"{key or 'it'} has shape {vector.shape}, not that of one vector")
-        return np.array(vector, np.float32).ravel()
+    with blaming(path, *FAULTS), _reading, _open(path, key) as file:
+        array = io.BytesIO(file.read(MAX_BYTES))
+        is_first_version = npy.read_magic(array) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        shape, _, dtype = read_header(array)
+        name, size = key or "it", math.prod(shape)
+        if sum(length != 1 for length in shape) != 1 or dtype.kind not in "fiu":
+            raise InputError(f"{name} has shape {shape}, not that of one vector")
+        if size > MAX_VALUES:
+            raise InputError(f"{name} has {size:,} values, past the limit of {MAX_VALUES:,}")
+        values = array.read(size * dtype.itemsize)
+        if len(values) != size * dtype.itemsize:
+            raise InputError(f"{name} is cut short")
+        return np.frombuffer(values, dtype).astype(np.float32)
+
+
+def _open(path: Path, key: str) -> IO[bytes]:
+    if path.suffix.lower() == ".npy":
+        return path.open("rb")
+    archive = _archive(path, path.stat().st_ctime_ns)
+    if not key and len(archive.filelist) == 1:
+        return archive.open(archive.filelist[0])
+    try:
+        return archive.open(f"{key}.npy")
+    except KeyError:
+        raise InputError(
+            f"it has no array '{key}'; name one in the manifest's key column"
+        ) from None

@@ -1,19 +1,36 @@
-"""Photographs, upright."""
+"""Photographs, known by their content, and upright."""
 
+import re
 import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from fusion.errors import InputError, blaming
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".pgm", ".ppm", ".bmp", ".tif", ".tiff", ".webp")
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".pgm", ".ppm", ".bmp", ".tif", ".tiff", ".webp"),
+    *(".jpe", ".mpo", ".pnm", ".gif", ".avif", ".jp2", ".j2k", ".heic", ".heif", ".hif"),
+)
+#: Not all that Pillow knows: for some, such as EPS, it would run another program.
+FORMATS = ("JPEG", "PNG", "PPM", "BMP", "TIFF", "WEBP", "GIF", "AVIF", "JPEG2000")
+HEIC_SIGNATURE = re.compile(rb".{4}ftyp(hei[cxms]|hev[cxms]|m[is]f1(?!.*avi[fs]))", re.DOTALL)
 MAX_MEGAPIXELS = 120
 #: Larger images are reduced to about this shorter side, at which a face of a twentieth of it still
 #: has the detail that the matchers use.
 WORKING_SIDE = 720
-FAULTS = (ValueError, SyntaxError)
+FAULTS = (ValueError, SyntaxError, EOFError, RuntimeError)
+#: By EXIF orientation. Pillow's own function also rewrites the other tags, and fails on odd ones.
+TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
@@ -29,7 +46,7 @@ def read_image(path: Path) -> np.ndarray:
     """Levels (channels, height, width) from 0 to 1: RGB, or one channel if the file is grey."""
     with blaming(path, *FAULTS), _open(path) as file:
         file.draft(None, (WORKING_SIDE, WORKING_SIDE))
-        image = ImageOps.exif_transpose(file)
+        image = _upright(file)
         white = 65535 if image.mode.startswith("I") else 1 if image.mode == "F" else 255
         if image.has_transparency_data and white == 255:
             backdrop = Image.new("RGBA", image.size, "gray")
@@ -39,10 +56,30 @@ def read_image(path: Path) -> np.ndarray:
         return np.atleast_3d(pixels).transpose(2, 0, 1) / np.float32(white)
 
 
+def _upright(image: Image.Image) -> Image.Image:
+    image.load()  # This turns a TIFF, and takes its orientation away.
+    turn = TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
+
+
+def _formats(path: Path) -> tuple[str, ...]:
+    with path.open("rb") as file:
+        if not HEIC_SIGNATURE.match(file.read(64)):
+            return FORMATS
+    try:
+        from pillow_heif import register_heif_opener
+    except ImportError:
+        raise InputError(
+            "HEIC photographs need one more package: pip install pillow-heif"
+        ) from None
+    register_heif_opener()
+    return ("HEIF",)
+
+
 def _open(path: Path) -> Image.Image:
     too_large = InputError(f"it is larger than the limit of {MAX_MEGAPIXELS} megapixels")
     try:
-        image = Image.open(path, formats=("JPEG", "PNG", "PPM", "BMP", "TIFF", "WEBP"))
+        image = Image.open(path, formats=_formats(path))
     except Image.DecompressionBombError:
         raise too_large from None
     except UnidentifiedImageError:

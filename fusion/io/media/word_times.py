@@ -1,5 +1,6 @@
 """Word times from CTM, TextGrid and Switchboard word files, as (words, 2) in seconds."""
 
+import codecs
 import re
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from fusion.errors import InputError, blaming
 
 #: Marks of silence and noise. Switchboard also brackets laughed and mispronounced words.
 NOT_A_WORD = r"(?i)^(|<.*>|\{.*\}|\[[^-/]*\]|\[vocalized-noise\]|!?sil|sp|spn|#)$"
+#: Praat writes a very small time like 5e-05, which praatio does not read.
+EXPONENT_FORM = re.compile(r"(?im)\b\d+(\.\d*)?e[-+]?\d{1,2}(?=\s*$)")
 SWITCHBOARD_SUFFIX = "-ms98-a-word.text"
 
 #: (recording, channel as written) to times.
@@ -49,20 +52,28 @@ def read_word_times(path: Path) -> Transcript:
 
 
 def _read_textgrid(path: Path) -> np.ndarray:
-    from praatio import textgrid
     from praatio.utilities.errors import PraatioException
+    from praatio.utilities.textgrid_io import parseTextgridStr
 
+    with blaming(path):
+        data = path.read_bytes()
+        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = "\n".join(data.decode("utf-16" if is_wide else "utf-8").splitlines()) + "\n"
+    text = EXPONENT_FORM.sub(lambda number: f"{float(number[0]):.12f}", text)
     try:
-        with blaming(path):
-            grid = textgrid.openTextgrid(str(path), False, "silence", "rename")
-    except InputError:
-        raise
+        tiers = parseTextgridStr(text)["tiers"]
+        intervals = [tier for tier in tiers if tier["class"] == "IntervalTier"]
+        named = [
+            tier for tier in intervals if re.search("(?i)word|^ort", tier["name"])
+        ] or intervals
+        entries = [entry for tier in named for entry in tier["entries"]]
+        spans = [entry[:2] for entry in entries if not re.match(NOT_A_WORD, entry[2])]
+        times = np.array(spans, dtype=np.float64).reshape(-1, 2)
     except (PraatioException, ValueError, IndexError, AttributeError, KeyError):
         raise InputError(f"{path}: it is damaged or not a TextGrid") from None
-    tiers = [tier for tier in grid.tiers if isinstance(tier, textgrid.IntervalTier)]
-    named = [tier for tier in tiers if re.search("word|^ort", tier.name, re.IGNORECASE)] or tiers
     if len(named) != 1:
-        listed = ", ".join(grid.tierNames)
+        listed = ", ".join(tier["name"] for tier in tiers)
         raise InputError(f"{path}: it needs one interval tier named word or words; it has {listed}")
-    spans = [entry[:2] for entry in named[0].entries if not re.match(NOT_A_WORD, entry.label)]
-    return np.array(spans, dtype=np.float64).reshape(-1, 2)
+    if len(backwards := times[~(times[:, 0] < times[:, 1])]):
+        raise InputError(f"{path}: the word at {backwards[0, 0]:g} s does not end after it starts")
+    return times[times[:, 0].argsort()]

@@ -99,12 +99,28 @@ def equal_rows(x: Tensor, genuine: Tensor) -> Tensor:
 
 
 def choose_device(name: str | torch.device) -> torch.device:
-    """`auto` is CUDA where there is one, or else the CPU."""
+    """`auto` is the first GPU that this build of PyTorch can run, or else the CPU."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        gpus = [f"cuda:{i}" if i else "cuda" for i in range(torch.cuda.device_count())]
+        return torch.device(next((gpu for gpu in gpus if not _fault_of(gpu)), "cpu"))
     if not re.fullmatch(r"cpu|cuda(:\d+)?", str(name)):
         raise InputError(f"device must be auto, cpu, cuda or cuda:N, not '{name}'")
-    device, count = torch.device(name), torch.cuda.device_count() if name != "cpu" else 0
-    if device.type == "cuda" and (device.index or 0) >= count:
+    if (device := torch.device(name)).type == "cpu":
+        return device
+    if (device.index or 0) >= (count := torch.cuda.device_count()):
         raise InputError(f"device={name}: PyTorch finds {count} CUDA devices; use device=cpu")
+    if fault := _fault_of(str(name)):
+        raise InputError(
+            f"device={name}: this build of PyTorch cannot run on it ({fault}); install one that "
+            "suits the GPU and its driver, or use device=cpu"
+        )
     return device
+
+
+def _fault_of(gpu: str) -> str:
+    """PyTorch also lists a GPU that it has no kernels for, so only running one tells."""
+    try:
+        torch.ones(1, device=gpu).item()
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+        return str(error).strip().partition("\n")[0]
+    return ""

@@ -55,12 +55,13 @@ def _built(cache: Cache, name: str, write: Callable[[Path], None]) -> Path:
     """A corpus in the cache, which appears only once it is whole."""
     root = cache.folder / "corpora" / name
     with cache.lock(name), blaming(root):
-        if not root.exists():
-            unfinished = root.with_name(f".{name}")
-            shutil.rmtree(unfinished, ignore_errors=True)
-            unfinished.mkdir(parents=True)
-            write(unfinished)
-            unfinished.rename(root)
+        if (found := cache.find(f"corpora/{name}")).exists():
+            return found
+        unfinished = root.with_name(f".{name}")
+        shutil.rmtree(unfinished, ignore_errors=True)
+        unfinished.mkdir(parents=True)
+        write(unfinished)
+        unfinished.rename(root)
     return root
 
 

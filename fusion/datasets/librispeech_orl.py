@@ -4,7 +4,9 @@ import io
 import re
 import tarfile
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ import soundfile
 
 from fusion.datasets.partition import grouped
 from fusion.datasets.sample import ENROL, PROBE
-from fusion.errors import blaming
+from fusion.errors import InputError, blaming
 from fusion.splits import BACKGROUND, DEV, EVAL
 
 MIN_SECONDS = 11
@@ -39,11 +41,24 @@ def _fetch(url: str, checksum: str | None, downloads: Path) -> Path:
         return Path(pooch.retrieve(url, checksum, name, downloads, progressbar=True))
 
 
+@contextmanager
+def _discarded_if_bad(download: Path) -> Iterator[None]:
+    """Where no checksum is published, an error page would be taken for the archive ever after."""
+    try:
+        with blaming(download):
+            yield
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        download.unlink()
+        raise InputError(
+            f"{download}: the download is damaged ({error}), and was deleted; run again"
+        ) from None
+
+
 def _voices(root: Path, archives: list[Path]) -> Iterator[tuple[str, ...]]:
     """Speakers of one chapter are background first; others enrol and probe in different ones."""
     utterances: dict[tuple[str, ...], bytes] = {}
     for path in archives:
-        with blaming(path, tarfile.TarError, EOFError), tarfile.open(path, "r|gz") as archive:
+        with _discarded_if_bad(path), tarfile.open(path, "r|gz") as archive:
             for member in archive:
                 found = re.search(r"(\d+)-(\d+)-(\d+)\.flac$", member.name)
                 if found and (file := archive.extractfile(member)):
@@ -85,7 +100,7 @@ def _recordings(utterances: list[bytes]) -> Iterator[tuple[np.ndarray, int]]:
 
 def _faces(root: Path, archives: list[Path]) -> Iterator[tuple[str, ...]]:
     for path in archives:
-        with blaming(path, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        with _discarded_if_bad(path), zipfile.ZipFile(path) as archive:
             for member in archive.namelist():
                 if found := re.search(r"(?:^|/)s(\d+)/(\d+)\.pgm$", member):
                     subject, number = f"s{found[1]}", int(found[2])

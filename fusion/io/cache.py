@@ -1,7 +1,11 @@
 """Results on disk, named by everything that affects them and shared safely between processes."""
 
 import inspect
+import os
+import shutil
 import sys
+import tempfile
+import weakref
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -48,14 +52,36 @@ def file_version(path: Path) -> list[Any]:
     return [str(path.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
+def _entry(kind: str, key: str) -> str:
+    return f"{kind}/{key[:2]}/{key}.safetensors"
+
+
 class Cache:
-    """A damaged entry counts as absent."""
+    """A damaged entry counts as absent.
+
+    Attributes:
+        given: The user's folder.
+        folder: Where entries are written: that one, or a temporary one if it is read-only.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self.folder = Path(folder).expanduser()
+        self.given = self.folder = Path(folder).expanduser()
+        existing = [self.given, *self.given.glob("*/")] if self.given.is_dir() else []
+        if not all(os.access(path, os.W_OK) for path in existing):
+            self.folder = Path(tempfile.mkdtemp(prefix="fusion-"))
+            weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+
+    def find(self, name: str) -> Path:
+        """Where to read a file or folder of the cache."""
+        own = self.folder / name
+        return own if self.folder == self.given or own.exists() else self.given / name
+
+    def has(self, kind: str, key: str) -> bool:
+        return os.access(self.find(_entry(kind, key)), os.R_OK)
 
     def path(self, kind: str, key: str) -> Path:
-        return self.folder / kind / key[:2] / f"{key}.safetensors"
+        """Where to write an entry."""
+        return self.folder / _entry(kind, key)
 
     def lock(self, key: str) -> FileLock:
         with blaming(self.folder):
@@ -65,7 +91,7 @@ class Cache:
     def read(self, kind: str, key: str) -> Any:
         """A tensor, JSON data, or None."""
         try:
-            tensors, content, _ = load_tensors(self.path(kind, key))
+            tensors, content, _ = load_tensors(self.find(_entry(kind, key)))
         except InputError:
             return None
         return tensors.get("value", content[1]) if content[0] == key else None
@@ -86,10 +112,9 @@ class Cache:
     ) -> Module:
         """The result of `fit`, which depends on `module` as it is now and on `data`."""
         key = digest(package_code(), plugin_code(module), module, data, device.type)
-        path = self.path("fitted", key)
         with self.lock(key):
             try:
-                return restore(*unpack(load_tensors(path))).to(device)
+                return restore(*unpack(load_tensors(self.find(_entry("fitted", key))))).to(device)
             except InputError:
-                save_module(path, fitted := fit(), durable=False)
+                save_module(self.path("fitted", key), fitted := fit(), durable=False)
                 return fitted

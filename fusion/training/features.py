@@ -82,7 +82,7 @@ class FeatureStore:
 
     def _lacks(self, name: str, recipe: str, sample: Sample) -> bool:
         wanted = self.matchers[name].modality == sample.modality
-        return wanted and not self.cache.path("features", digest(recipe, sample.version)).exists()
+        return wanted and not self.cache.has("features", digest(recipe, sample.version))
 
     def _extract(self, recipes: Mapping[str, str], batch: list[Sample]) -> None:
         matchers = {name: self.matchers[name] for name in recipes}

@@ -3,12 +3,13 @@
 import re
 from collections import Counter, defaultdict
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from fusion.datasets.manifest import channel_number, folded
-from fusion.datasets.sample import Sample
+from fusion.datasets.partition import grouped
+from fusion.datasets.sample import Sample, kind_of
 from fusion.errors import InputError, blaming
 from fusion.frontends.base import VOICE
 from fusion.io.media.embeddings import archive_keys
@@ -58,7 +59,7 @@ def _of_channel(channels: dict[str, np.ndarray], wanted: int | None) -> np.ndarr
 
 
 def archived_embeddings(path: Path, samples: list[Sample]) -> list[Sample]:
-    """The vectors of `<modality>.npz`, named after the samples they stand for, or subject/name."""
+    """The vectors of `<modality>.npz`, named after samples, or as subject/[session/]name."""
     modality, keys = path.stem.lower(), archive_keys(path)
     named: dict[str, list[Sample]] = defaultdict(list)
     for sample in samples:
@@ -66,12 +67,45 @@ def archived_embeddings(path: Path, samples: list[Sample]) -> list[Sample]:
             named[alias].append(sample)
     found: list[Sample] = []
     for key in keys:
-        if len({(sample.subject, sample.stem, sample.channel) for sample in named[key]}) > 1:
-            raise InputError(f"{path}: '{key}' fits several samples; name arrays by subject/stem")
+        if not _are_of_one_occasion(named[key]):
+            raise InputError(
+                f"{path}: '{key}' fits several samples; name each array by its sample's full path, "
+                f"such as '{named[key][0].label}'"
+            )
         twins = [replace(s, path=path, modality=modality, key=key, words=None) for s in named[key]]
         found += {(twin.split, twin.role): twin for twin in twins}.values()
     if found:
         return found
     if not all("/" in key for key in keys):
         raise InputError(f"{path}: name its arrays after the corpus's files, or as subject/name")
-    return [Sample(path, modality, key.split("/")[0], key, key=key) for key in keys]
+    return [
+        Sample(path, modality, key.split("/")[0], key, session=_session_in(key), key=key)
+        for key in keys
+    ]
+
+
+def _are_of_one_occasion(samples: list[Sample]) -> bool:
+    """A recording and a photograph may share a name; two recordings may not."""
+    occasions = {(sample.subject, sample.stem, sample.channel) for sample in samples}
+    sources = {(sample.modality, sample.path, sample.key) for sample in samples}
+    return len(occasions) <= 1 and len(sources) == len({sample.modality for sample in samples})
+
+
+def _session_in(key: str) -> str:
+    return "/".join(key.split("/")[1:-1])
+
+
+def named_by_keys(samples: list[Sample]) -> list[Sample]:
+    """Rows of a manifest that share an archive get names and sessions, as if it were a folder."""
+    rows = [s for s in samples if s.key and PurePosixPath(s.name).suffix.lower() == ".npz"]
+    archives = grouped(rows, lambda sample: (sample.path, sample.modality))
+    shared = {where for where, theirs in archives.items() if len({s.key for s in theirs}) > 1}
+    renamed = {}
+    for theirs in grouped(rows, lambda sample: (sample.subject, sample.modality)).values():
+        in_several_archives = len({sample.stem for sample in theirs}) > 1
+        for sample in (s for s in theirs if (s.path, s.modality) in shared):
+            # Without a suffix of its own, a key with a dot would lose its end.
+            name = f"{sample.name}/{sample.key}{'' if kind_of(Path(sample.key)) else '.npy'}"
+            session = sample.stem if in_several_archives else _session_in(sample.key)
+            renamed[sample] = replace(sample, name=name, session=sample.session or session)
+    return [renamed.get(sample, sample) for sample in samples] if renamed else samples

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from fusion.datasets.companions import archived_embeddings, with_word_times
+from fusion.datasets.companions import archived_embeddings, named_by_keys, with_word_times
+from fusion.datasets.left_out import unused_arrays, unused_files
 from fusion.datasets.manifest import Folder, read_manifest, scan_folders
 from fusion.datasets.partition import grouped, populations, with_roles, with_splits, without_copies
 from fusion.datasets.protocol import Protocol, make_protocol
@@ -45,6 +46,8 @@ class Corpus:
                     f"{self.root}: the {name} split has {len(protocol.enrolment)} enrolled "
                     f"subjects and {len(protocol.probes)} probes of {group}; it needs both"
                 )
+            with blaming(f"{self.root}: the {name} split"):
+                protocol.check_size()
         return found
 
     def fingerprints(self) -> list[str]:
@@ -84,17 +87,21 @@ def read_corpus(
     files, manifest = list(folder.walk()), folder.table("samples")
     samples = read_manifest(folder, manifest) if manifest else scan_folders(folder, files)
     archives = {p for p in files if p.parent == root and p.suffix.lower() == ".npz"}
+    left_out: list[str] = []
     for archive in sorted(archives - {sample.path for sample in samples}):
-        samples += archived_embeddings(archive, samples)
+        samples += (vectors := archived_embeddings(archive, samples))
+        left_out += unused_arrays(archive, vectors)
+    left_out += unused_files(folder, files, samples)
     if not samples:
-        raise InputError(f"{root}: it has no samples.csv, voice/<subject>/ or face/<subject>/")
+        cause = "it has no samples in samples.csv, voice/<subject>/ or face/<subject>/."
+        raise InputError(" ".join([f"{root}: {cause}", *left_out]))
     if word_times:
         samples = with_word_times(samples, root, files)
 
     identity = digest(sorted((sample.subject, sample.name) for sample in samples))
     own_split = any(sample.split for sample in samples)
     is_new, listed = trained_on not in (None, identity), len(samples)
-    samples = without_copies(samples)
+    samples = without_copies(named_by_keys(samples))
     copies, groups, protocols = listed - len(samples), populations(samples, chimeric), {}
     for name, group in groups.items():
         with blaming(manifest or root):
@@ -106,7 +113,7 @@ def read_corpus(
     if trial_list := folder.table("trials"):
         protocols = restrict(protocols, trial_list)
     samples = [sample for group in groups.values() for sample in group]
-    notes = list(_notes(samples, list(groups)))
+    notes = [*_notes(samples, list(groups)), *left_out]
     if copies:
         notes.append(
             f"{copies:,} files are copies of another of their subject's, and were left out."

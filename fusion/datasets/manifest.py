@@ -22,8 +22,6 @@ SPELLINGS = {
     "role": {ENROL: "enroll enrolment enrollment", PROBE: "test"},
 }
 WORDS = (".ctm", ".textgrid", ".text")
-#: Formats that a user would expect to count, so that passing over them would lose samples.
-UNREADABLE = (".m4a", ".aac", ".wma", ".amr", ".webm", ".mp4", ".heic", ".heif", ".gif", ".jp2")
 
 
 def folded(name: str) -> str:
@@ -135,15 +133,19 @@ def _refuse_reuse(path: Path, lines: dict[Sample, int]) -> None:
             raise InputError(f"{path}: line {line}: {sample.label} is also on line {lines[other]}")
 
 
+def modality_of(folder: Folder, path: Path) -> str:
+    """What the file's top folder stands for."""
+    *folders, _ = path.relative_to(folder.root).parts
+    return _standard("modality", unicodedata.normalize("NFC", folders[0])) if folders else ""
+
+
 def scan_folders(folder: Folder, files: list[Path]) -> list[Sample]:
     """`<modality>/<subject>/[<session>/]<file>`."""
     samples = []
     for path in files:
         name = unicodedata.normalize("NFC", path.relative_to(folder.root).as_posix())
         *folders, _ = name.split("/")
-        modality, kind = _standard("modality", folders[0]) if folders else "", kind_of(path)
-        if modality in (VOICE, FACE) and path.suffix.lower() in UNREADABLE:
-            raise InputError(f"{path}: this format is not read; convert it to WAV or PNG")
+        modality, kind = modality_of(folder, path), kind_of(path)
         if kind == modality and len(folders) < 2:
             raise InputError(f"{path}: put it in a folder named after its subject")
         if len(folders) > 1 and kind in (modality, "embedding"):

@@ -35,16 +35,20 @@ class Protocol:
     probes: list[Evidence]
     listed: Tensor | None = None
 
+    def check_size(self) -> None:
+        probes, claims = len(self.probes), len(self.enrolment)
+        if self.listed is None and probes * claims > MAX_TRIALS:
+            raise InputError(
+                f"{probes:,} probes against {claims:,} subjects are past the limit of "
+                f"{MAX_TRIALS:,} trials; list the ones you want in trials.csv"
+            )
+
     @property
     def pairs(self) -> Tensor:
         if self.listed is not None:
             return self.listed
+        self.check_size()
         sizes = len(self.probes), len(self.enrolment)
-        if sizes[0] * sizes[1] > MAX_TRIALS:
-            raise InputError(
-                f"{sizes[0]:,} probes against {sizes[1]:,} subjects are past the limit of "
-                f"{MAX_TRIALS:,} trials; list the ones you want in trials.csv"
-            )
         return torch.cartesian_prod(*(torch.arange(size, device="cpu") for size in sizes))
 
     @property

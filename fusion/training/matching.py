@@ -74,6 +74,8 @@ class Matching:
 
     def fit(self, splits: Sequence[str], rule: str, seed: int) -> list[str]:
         """Returns a note on what each was trained on. The files of `splits` are checked first."""
+        for split in splits:
+            self.corpus.split(split)  # Refuses too many trials, or too few, before any work.
         for name, matcher in self.matchers.items():
             self.training[name] = training_samples(self.corpus, matcher, rule)
         everything = list(dict.fromkeys(s for samples in self.training.values() for s in samples))

@@ -72,6 +72,16 @@ def test_a_trial_list_restricts_the_trials(root):
         read_corpus(root)
 
 
+def test_files_and_lists_that_are_not_used_are_counted(root):
+    (root / "trials.csv").write_text("claim,probe\np011,p013-8\n")
+    assert not read_corpus(root).notes
+    for name in ("voice/p001/new.wav", "veri_test2.txt", "pairsDevTest.txt", "repairs.txt"):
+        (root / name).write_text("other")
+    files, lists = read_corpus(root).notes
+    assert files.startswith("1 files") and "samples.csv does not list them" in files
+    assert lists.startswith("2 files that look like trial lists")
+
+
 def test_chimeric_trials_keep_their_labels_and_can_all_be_held_out():
     parts = {
         name: as_trials(score_table(seed=i, gaps={name: 2}))

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import shutil
 import tarfile
 import threading
@@ -16,6 +17,9 @@ import soundfile
 from PIL import Image
 
 import fusion
+from fusion.datasets.corpora import LibrispeechOrl
+from fusion.datasets.sample import Sample
+from fusion.io.cache import Cache
 
 QUICK = "f1=weighting", "f2=logistic"
 
@@ -110,6 +114,45 @@ def test_a_truncated_file_is_named_before_any_work(corpus, programs, tmp_path):
     assert not (tmp_path / "new" / "features").exists()
 
 
+def test_too_many_trials_are_refused_before_any_work(corpus, programs, tmp_path, monkeypatch):
+    monkeypatch.setattr("fusion.datasets.protocol.MAX_TRIALS", 900)  # Dev has 845, and eval 980.
+    error = programs.error("train", f"data.root={corpus}", "cache=new")
+    assert "the eval split: 70 probes against 14 subjects are past the limit of 900" in error
+    assert not list(tmp_path.glob("new/**/*.safetensors"))
+
+
+def test_a_read_only_cache_is_read_and_the_rest_computed(programs, tmp_path, monkeypatch):
+    settings = "cache=shared", "data.subjects=12", "matchers=[face]", "fusion=one_step"
+    first = programs.train(*settings)
+    shared, access, read, decoded = tmp_path / "shared", os.access, Sample.read, []
+    next(shared.glob("features/*/*")).unlink()
+    for kind in ("scores", "problems", "locks"):
+        shutil.rmtree(shared / kind)
+    before = {path: path.stat().st_mtime_ns for path in shared.rglob("*")}
+
+    def may(path, mode, **options):  # Modes would not bind root.
+        return not (mode & os.W_OK and str(shared) in str(path)) and access(path, mode, **options)
+
+    monkeypatch.setattr(os, "access", may)
+    monkeypatch.setattr(Sample, "read", lambda *given: decoded.append(given) or read(*given))
+    assert programs.train(*settings).table().equals(first.table()) and len(decoded) == 1
+    assert programs.train(*settings, "data.subjects=13").measure() < 0.4
+    assert {path: path.stat().st_mtime_ns for path in shared.rglob("*")} == before
+
+
+def test_photographs_of_mixed_suffixes_and_what_is_left_out(corpus, programs, tmp_path):
+    for path in corpus.glob("face/*/*.png"):
+        (folder := tmp_path / "own/face" / path.parent.name).mkdir(parents=True, exist_ok=True)
+        suffix = ("jpg", "jfif", "gif")[int(folder.name[1:]) % 3]
+        Image.open(path).save(folder / f"{path.stem}.{suffix}")
+    for name in ("face/p001/a.xcf", "face/p002/b", "trials.txt", "README.txt"):
+        (tmp_path / "own" / name).write_text("other")
+    run = programs.train("data.root=own", *QUICK)
+    assert run.table()["claim"].n_unique() == 18 and run.measure() < 0.3
+    assert "2 files in voice/ or face/, like face/p001/a.xcf, were left out" in run.notes()
+    assert "1 files that look like trial lists, such as trials.txt, were not" in run.notes()
+
+
 def test_fine_tuning_from_the_command_line(corpus, programs, one_blind_step):
     run = programs.train(
         f"data.root={corpus}", *QUICK, "finetune.steps=5", "finetune.matcher_steps=5"
@@ -148,6 +191,16 @@ def archives(corpus, tmp_path):
         threading.Thread(target=server.serve_forever).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+def test_a_bad_download_is_not_kept(archives, tmp_path):
+    source, cache = LibrispeechOrl(faces=[{"url": f"{archives}/faces.zip"}]), Cache(tmp_path / "c")
+    whole = (tmp_path / "faces.zip").read_bytes()
+    (tmp_path / "faces.zip").write_text("<html>Please log in</html>")
+    with pytest.raises(fusion.InputError, match="faces.zip: the download is damaged"):
+        source.folder(cache)
+    (tmp_path / "faces.zip").write_bytes(whole)
+    assert len(list(source.folder(cache).rglob("*.pgm"))) == 16 * 6
 
 
 def test_librispeech_orl_is_downloaded_checked_and_built(archives, programs, tmp_path):

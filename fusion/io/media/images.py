@@ -2,6 +2,8 @@
 
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -62,10 +64,9 @@ def _upright(image: Image.Image) -> Image.Image:
     return image if turn is None else image.transpose(turn)
 
 
-def _formats(path: Path) -> tuple[str, ...]:
-    with path.open("rb") as file:
-        if not HEIC_SIGNATURE.match(file.read(64)):
-            return FORMATS
+def _formats(head: bytes) -> tuple[str, ...]:
+    if not HEIC_SIGNATURE.match(head):
+        return FORMATS
     try:
         from pillow_heif import register_heif_opener
     except ImportError:
@@ -76,15 +77,17 @@ def _formats(path: Path) -> tuple[str, ...]:
     return ("HEIF",)
 
 
-def _open(path: Path) -> Image.Image:
+@contextmanager
+def _open(path: Path) -> Iterator[Image.Image]:
+    """Given a name instead of an open file, Pillow up to 13.0 scrambles a TIFF that is turned."""
     too_large = InputError(f"it is larger than the limit of {MAX_MEGAPIXELS} megapixels")
-    try:
-        image = Image.open(path, formats=_formats(path))
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except UnidentifiedImageError:
-        raise InputError("it is damaged or not an image") from None
-    if image.width * image.height > MAX_MEGAPIXELS * 1e6:
-        image.close()
-        raise too_large
-    return image
+    with path.open("rb") as file:
+        try:
+            image = Image.open(file, formats=_formats(file.read(64)))
+        except Image.DecompressionBombError:
+            raise too_large from None
+        except UnidentifiedImageError:
+            raise InputError("it is damaged or not an image") from None
+        if image.width * image.height > MAX_MEGAPIXELS * 1e6:
+            raise too_large
+        yield image

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 import polars as pl
 
 from fusion.errors import InputError, blaming
@@ -97,11 +98,11 @@ class Table:
             tidy = pl.Series([text]).str.replace_all(r"[ \t\xa0]{2,}|[\t\xa0]", " ")
             text = tidy.str.replace_all(r"(?m)^ | $", "")[0]
         frame, commented = None, "#" in text and "\n#" in f"\n{text}"
-        if text.count(separator) == lines * (self.width - 1) and not commented:
+        data = text.encode()
+        separators = np.count_nonzero(np.frombuffer(data, np.uint8) == ord(separator))
+        if separators == lines * (self.width - 1) and not commented:
             with suppress(pl.exceptions.PolarsError):
-                frame = pl.read_csv(
-                    text.encode(), has_header=False, separator=separator, schema=schema
-                )
+                frame = pl.read_csv(data, has_header=False, separator=separator, schema=schema)
                 frame = frame.with_row_index(LINE, first_line)
         if frame is None:
             rows = list(self._uneven_rows(text, first_line, ragged))

@@ -71,6 +71,12 @@ def is_text(cells: pl.Series, codes: Sequence[str]) -> bool:
     return not has_fractions(values) and (padded or not mostly_numbers(values))
 
 
+def with_plain_numbers(block: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
+    """Those of the columns that need no closer look, converted together on all the cores."""
+    numbers = block.select(pl.col(columns).cast(pl.Float64, strict=False))
+    return block.with_columns(n for n in numbers if n.null_count() == block[n.name].null_count())
+
+
 def read_numbers(table: Table, block: pl.DataFrame, column: str, codes: Sequence[str]) -> pl.Series:
     """Scores, null where missing or equal to one of the failure `codes`."""
     cells = block[column]

@@ -10,7 +10,14 @@ import polars as pl
 
 from fusion.errors import InputError
 from fusion.io.dialect import NO_VALUE, is_number
-from fusion.io.scores.cells import LOOKED_AT, has_fractions, is_text, read_labels, read_numbers
+from fusion.io.scores.cells import (
+    LOOKED_AT,
+    has_fractions,
+    is_text,
+    read_labels,
+    read_numbers,
+    with_plain_numbers,
+)
 from fusion.io.scores.columns import named_as_score, named_as_side
 from fusion.io.scores.formats import (
     ALIASES,
@@ -111,9 +118,10 @@ def read_table(table: Table, reading: Reading, layout: Layout | None = None) -> 
         codes = [c for c in reading.codes(name) if not (name.startswith(QUALITY) and is_number(c))]
         return read_numbers(table, block, column, codes)
 
+    numeric = [at for at, name in columns.items() if not (has_role(name) or file.reasons.get(name))]
     frames = (
         pl.DataFrame({name: read(block, at, name) for at, name in columns.items()})
-        for block in chain([first], blocks)
+        for block in (with_plain_numbers(block, numeric) for block in chain([first], blocks))
     )
     file.frame = pl.concat(frames, rechunk=False)
     return file

@@ -11,6 +11,7 @@ from fusion.io.scores.file import ScoreFile
 from fusion.trials import GENUINE, SPOOF
 
 TRIAL_IDS = ("claim", "model", "subject", "probe", "side", "session")
+KEY_ROW = "\0key row"
 #: Tools name one sample with or without its suffix and its folders, and Kaldi with hyphens.
 SPELLINGS = {
     r"(?i)\.(wav|flac|m4a|mp3|mp4|sph|jpe?g|png)$": "",
@@ -97,16 +98,16 @@ def join_key(file: ScoreFile, key: ScoreFile, accounting: Counter[str]) -> pl.Da
     """The file's trials with the key's labels. Those that the key lacks stay unlabelled."""
     ids = trial_ids([file, key])
     labels = _without_repeats(key, ids, Counter())
-    unmatched = len(file.frame.join(labels, on=ids, how="anti", nulls_equal=True))
-    if unmatched == len(file.frame):
+    joined = _merge(file.frame, labels.with_row_index(KEY_ROW), ids, key, keep_unmatched=False)
+    matched = joined.drop_in_place(KEY_ROW).drop_nulls()
+    if not len(matched):
         raise InputError(
             f"{key.source}: it has none of the trials of {file.source}, such as "
             f"{_describe(file.frame, ids)}; its first is {_describe(labels, ids)}"
         )
-    accounting["unmatched: not in the key"] += unmatched
-    unscored = labels.join(file.frame, on=ids, how="anti", nulls_equal=True)
-    accounting["unmatched: only in the key"] += len(unscored)
-    return _merge(file.frame, labels, ids, key, keep_unmatched=False)
+    accounting["unmatched: not in the key"] += len(joined) - len(matched)
+    accounting["unmatched: only in the key"] += len(labels) - matched.n_unique()
+    return joined
 
 
 def _without_repeats(file: ScoreFile, ids: list[str], accounting: Counter[str]) -> pl.DataFrame:

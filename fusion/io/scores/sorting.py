@@ -6,7 +6,6 @@ import shlex
 import polars as pl
 
 from fusion.errors import InputError
-from fusion.io.scores.cells import LOOKED_AT
 from fusion.io.scores.columns import DOUBTFUL, GIVES_AWAY, gives_label_away, why_no_score
 from fusion.io.scores.file import ScoreFile
 from fusion.io.scores.headers import has_role
@@ -14,6 +13,8 @@ from fusion.io.scores.join import with_labels_of
 from fusion.io.scores.labels import final_labels, with_people
 from fusion.io.scores.reading import Reading
 from fusion.trials import GENUINE
+
+SAMPLE_TRIALS = 20_000
 
 
 def sort_columns(file: ScoreFile, key: ScoreFile | None, reading: Reading) -> None:
@@ -39,10 +40,12 @@ def sort_columns(file: ScoreFile, key: ScoreFile | None, reading: Reading) -> No
 
 def _sample(frame: pl.DataFrame) -> pl.DataFrame:
     """With final labels, in the file's order, and with enough of a rare class."""
-    if len(frame) > LOOKED_AT:
+    if len(frame) > SAMPLE_TRIALS:
         genuine = frame.with_columns(label=_seems_genuine(frame).fill_null(False))["label"]
         rows = [side.arg_true() for side in (genuine, ~genuine)]
-        frame = frame[pl.concat(r.gather_every(1 + 2 * len(r) // LOOKED_AT) for r in rows).sort()]
+        frame = frame[
+            pl.concat(r.gather_every(1 + 2 * len(r) // SAMPLE_TRIALS) for r in rows).sort()
+        ]
     return frame.with_columns(label=final_labels(frame)[0])
 
 

@@ -240,6 +240,6 @@ def test_a_long_id_is_refused(read):
 def test_an_id_typed_in_another_case_is_matched_or_questioned(read, tmp_path):
     with pytest.raises(InputError, match="t.csv: the claim 'ANN' and the subject 'Ann' may be one"):
         read("claim,subject,s\nANN,Ann,0.5\nAnn,Bob,0.1\n")
-    (tmp_path / "key").write_text("ANN u1 1.000000e+00\nBob u1 0.000000e+00\n")
+    (tmp_path / "key").write_text("ANN u1 1.000000e+00\nAnn u2 0\nBob u1 0.000000e+00\n")
     trials = read("Ann u1 0.5\nBob u1 0.1\n", options={"key": tmp_path / "key"})
     assert trials.labels.tolist() == [1, 0]

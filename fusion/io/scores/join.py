@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -99,6 +100,9 @@ def join_key(file: ScoreFile, key: ScoreFile, accounting: Counter[str]) -> pl.Da
     ids = trial_ids([file, key])
     labels = _without_repeats(key, ids, Counter())
     joined = _merge(file.frame, labels.with_row_index(KEY_ROW), ids, key, keep_unmatched=False)
+    if joined[KEY_ROW].has_nulls():  # The key may itself spell an id in two ways.
+        labels = _without_repeats(replace(key, frame=spelled_as(file, key)), ids, Counter())
+        joined = _merge(file.frame, labels.with_row_index(KEY_ROW), ids, key, keep_unmatched=False)
     matched = joined.drop_in_place(KEY_ROW).drop_nulls()
     if not len(matched):
         raise InputError(

@@ -19,6 +19,7 @@ _EXPORTS = {
     "model.step": "Step",
     "training.fusion_model": "FusionModel",
     "frontends.base": "Wants",
+    "matchers.back_end": "BackEnd",
     "matchers.base": "Matcher",
     "matchers.face.nmf": "NMF",
     "matchers.spectrum.gmm": "GMM",

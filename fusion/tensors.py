@@ -21,6 +21,13 @@ def sorted_values(values: Tensor) -> Tensor:
     return torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else values.sort().values
 
 
+def largest(rows: Tensor, count: int) -> Tensor:
+    """The `count` largest values of each row, in no order. NumPy finds them many times faster."""
+    if rows.is_cpu and not rows.requires_grad:
+        return torch.from_numpy(np.partition(rows.numpy(), -count)[:, -count:])
+    return rows.topk(count, sorted=False).values
+
+
 def quantiles(ascending: Tensor, levels: Tensor | Sequence[float]) -> Tensor:
     """Nearest-rank quantiles of a sorted vector of any length."""
     levels = torch.as_tensor(levels, dtype=torch.float64, device=ascending.device)

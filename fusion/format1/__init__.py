@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fusion.errors import InputError
+from fusion.format1.embedding import PlainCosine
 from fusion.format1.svm import MonotoneSVM
 from fusion.frontends.base import FACE, VOICE, FrontEnd, Wants
 from fusion.frontends.face import as_wanted
@@ -142,6 +143,6 @@ def _with_learned(value: Any) -> Any:
             return _part(MonotoneSVM.registered_name, C=settings["C"])
         if value["part"] == "svm":
             value["learned"] = {"C_": settings["C"], "gamma_": settings["gamma"]}
-        elif value["part"] == "embedding":
+        elif value["part"] == PlainCosine.registered_name:
             value["learned"] = {"size_": settings.pop("size")}
     return value

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from fusion.matchers.base import Matcher, by_subject, spread_sample
+from fusion.matchers.scoring import cohort_spread, s_normalised
 from fusion.registry import empty_buffer
 
 MIN_SUBJECTS, MAX_SUBJECTS = 8, 100
@@ -50,16 +51,10 @@ class CohortMatcher(Matcher):
         scores = self.compare(rows, claimed)
         if not len(self.cohort_probes):
             return scores
-        by_probe = _standardised(scores, self.compare(rows, self.cohort_templates), 1)
-        return (by_probe + _standardised(scores, self.compare(self.cohort_probes, claimed), 0)) / 2
+        by_probe = cohort_spread(self.compare(rows, self.cohort_templates), 1)
+        by_claim = cohort_spread(self.compare(self.cohort_probes, claimed), 0)
+        return s_normalised(scores, by_probe, by_claim)
 
 
 def _stacked(templates: Sequence[Tensor]) -> Tensor:
     return pad_sequence(list(templates), batch_first=True, padding_value=torch.nan)
-
-
-def _standardised(scores: Tensor, cohort: Tensor, dim: int) -> Tensor:
-    mean = cohort.nanmean(dim, keepdim=True)
-    count = (~cohort.isnan()).sum(dim, keepdim=True)
-    variance = (cohort - mean).square().nansum(dim, keepdim=True) / (count - 1)
-    return (scores - mean) / (variance + 1e-8).sqrt()

@@ -1,3 +1,5 @@
+"""Matchers whose samples become one vector each, which a back end scores."""
+
 from collections.abc import Sequence
 from typing import Self
 
@@ -6,22 +8,49 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from fusion.errors import InputError
+from fusion.matchers.back_end import BackEnd
 from fusion.matchers.base import Matcher
 
 
-class EmbeddingMatcher(Matcher, name="embedding"):
-    """The cosine between another system's vector and the mean of the enrolled unit vectors."""
+class VectorMatcher(Matcher):
+    """A template is the mean direction of a person's vectors, and its cohort scores' spread."""
+
+    enough_subjects = 8
+
+    def __init__(self, back_end: BackEnd | None = None) -> None:
+        super().__init__()
+        self.back_end = back_end or BackEnd()
+
+    def embed(self, features: Sequence[Tensor]) -> Tensor:
+        """One vector for each sample's features."""
+        return torch.cat(list(features))
+
+    def fit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
+        self.back_end.fit(self.embed(features), subjects)
+        return self
+
+    def enrol(self, features: Sequence[Tensor]) -> Tensor:
+        mean = self.back_end.project(self.embed(features)).mean(0, keepdim=True)
+        return self.back_end.with_spread(normalize(mean))[0]
+
+    def forward(self, probes: Sequence[Tensor], templates: Sequence[Tensor]) -> Tensor:
+        rows = self.back_end.with_spread(self.back_end.project(self.embed(probes)))
+        return self.back_end.compare(rows, torch.stack(list(templates)))[..., None]
+
+
+class EmbeddingMatcher(VectorMatcher, name="embeddings"):
+    """For vectors that another system computed."""
 
     size_: int = 0
 
-    def __init__(self, modality: str) -> None:
-        super().__init__()
+    def __init__(self, modality: str, back_end: BackEnd | None = None) -> None:
+        super().__init__(back_end)
         self.modality = modality
 
     def extract(self, samples: Sequence[Tensor]) -> list[Tensor]:
         """A vector of zeros or with NaN is a failure to acquire."""
         usable = torch.stack([vector.isfinite().all() & vector.any() for vector in samples])
-        return [normalize(v[None])[:kept] for v, kept in zip(samples, usable.tolist(), strict=True)]
+        return [v[None][:kept] for v, kept in zip(samples, usable.tolist(), strict=True)]
 
     def check(self, features: Tensor) -> None:
         if self.size_ and features.shape[1] != self.size_:
@@ -30,10 +59,4 @@ class EmbeddingMatcher(Matcher, name="embedding"):
 
     def fit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
         self.size_ = features[0].shape[1]
-        return self
-
-    def enrol(self, features: Sequence[Tensor]) -> Tensor:
-        return normalize(torch.cat(list(features)).mean(0), dim=0)
-
-    def forward(self, probes: Sequence[Tensor], templates: Sequence[Tensor]) -> Tensor:
-        return (torch.cat(list(probes)) @ torch.stack(list(templates)).T)[..., None]
+        return super().fit(features, subjects)

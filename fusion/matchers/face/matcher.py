@@ -11,8 +11,8 @@ from fusion.frontends.vision import resized
 from fusion.matchers.base import Matcher
 from fusion.matchers.face.nmf import NMF
 from fusion.matchers.face.views import degraded, edge_maps, gradient_histograms, misaligned
+from fusion.matchers.scoring import cosines, whitening_gains, within_class
 from fusion.registry import empty_buffer, empty_parameter
-from fusion.tensors import group_reduce
 
 #: Of the codes' spread. Copies with this much noise make even one image a subject vary.
 CODE_NOISE = 1e-3
@@ -33,13 +33,12 @@ def damping(vectors: Tensor, subjects: Sequence[int], nmf: NMF, shrinkage: float
 
     The covariance is shrunk towards its mean variance, which is all that is left outside the span.
     """
-    owners = torch.tensor(subjects, device=vectors.device)
-    within = vectors - group_reduce(vectors, owners, max(subjects) + 1, "mean")[owners]
+    within = within_class(vectors, subjects)
     to_codes = nmf.pseudo_inverse().double()
     in_span = to_codes @ nmf.basis.double()
     covariance = (within.T @ within).double() / within.square().mean(1).sum().clamp(min=1e-20)
     variances, axes = torch.linalg.eigh(in_span @ covariance @ in_span)
-    gains = (shrinkage / (shrinkage + (1 - shrinkage) * variances.relu())).sqrt()
+    gains = whitening_gains(variances, shrinkage)
     return ((axes * (gains - 1)) @ (axes.T @ to_codes)).to(vectors)
 
 
@@ -140,4 +139,4 @@ class FaceMatcher(Matcher, name="face"):
         return normalize(mean, dim=0)
 
     def forward(self, probes: Sequence[Tensor], templates: Sequence[Tensor]) -> Tensor:
-        return (normalize(self.embed(probes)) @ torch.stack(list(templates)).T)[..., None]
+        return cosines(self.embed(probes), torch.stack(list(templates)))[..., None]

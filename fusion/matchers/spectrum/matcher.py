@@ -13,6 +13,7 @@ from fusion.frontends.base import Problem
 from fusion.frontends.speech import Speech
 from fusion.matchers.base import Matcher, by_subject, spread_sample
 from fusion.matchers.cohort import CohortMatcher
+from fusion.matchers.scoring import damped, principal_axes, within_class
 from fusion.matchers.spectrum.degradation import degraded
 from fusion.matchers.spectrum.discount import FaultDiscount
 from fusion.matchers.spectrum.features import spectral_features
@@ -159,16 +160,14 @@ class SupervectorMatcher(SpectralMatcher, CohortMatcher, name="supervector"):
         for person in people:
             chosen = spread_sample(person, MAX_NUISANCE_SAMPLES // len(people))
             vectors = self._supervectors(self._statistics([features[i] for i in chosen]))
-            residuals.append(vectors - vectors.mean(0))
+            residuals.append(within_class(vectors, [0] * len(vectors)))
         if residuals:
-            within = torch.cat(residuals).double()
-            power, mixes = torch.linalg.eigh(within @ within.T)
+            power, axes = principal_axes(within := torch.cat(residuals))
             # The weakest quarter of the directions is taken for noise, and left alone.
             rank = min(len(within) - len(people), within.shape[1])
             noise = power[-rank:].quantile(0.25).clamp(min=1e-12)
-            strong = power > noise
-            scale = ((1 - noise / power[strong]) / power[strong]).sqrt()
-            self.nuisance = ((mixes[:, strong] * scale).T @ within).to(self.ubm.means).detach()
+            lost = 1 - noise / power[power > noise, None]
+            self.nuisance = (lost.sqrt() * axes[power > noise]).to(self.ubm.means).detach()
 
     def normalised(self, features: Tensor) -> Tensor:
         # Noise narrows the range of every feature.
@@ -179,8 +178,7 @@ class SupervectorMatcher(SpectralMatcher, CohortMatcher, name="supervector"):
 
     def _supervectors(self, statistics: Tensor) -> Tensor:
         scale = (self.ubm.weights[:, None] / self.ubm.variances).sqrt()
-        vectors = (self.offsets(statistics) * scale).flatten(1)
-        return vectors - vectors @ self.nuisance.T @ self.nuisance
+        return damped((self.offsets(statistics) * scale).flatten(1), self.nuisance)
 
     def summarise(self, features: Sequence[Tensor]) -> Tensor:
         return normalize(self._supervectors(self._statistics(features)))

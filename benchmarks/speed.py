@@ -6,13 +6,14 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import parts, programs, scale
+from benchmarks import pairs, parts, programs, scale
 from benchmarks.harness import Row, hardware
 from benchmarks.inputs import Bench, parser_for
 from fusion.report.grid import Grid
 from fusion.tensors import choose_device
 
-BENCHMARKS = {own.__name__: own for module in (parts, programs, scale) for own in module.BENCHMARKS}
+MODULES = parts, programs, scale, pairs
+BENCHMARKS = {own.__name__: own for module in MODULES for own in module.BENCHMARKS}
 
 
 def cells(row: Row) -> list[str]:

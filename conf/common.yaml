@@ -11,6 +11,12 @@ bootstrap: 1000
 export: []
 require: []
 
+# Of every matcher of vectors. With auto, dev trials choose.
+back_end:
+  centre: auto
+  whiten: auto
+  top: auto
+
 operating_point:
   far: null
   prior: null

@@ -27,3 +27,10 @@ for system in ("face", "voice"):
     table.select("claim", "probe", system).write_csv(folder / f"{system}.txt", **plain)
 labels = pl.Series("label", np.where(genuine, "target", "nontarget"))
 table.select("claim", "probe", labels).write_csv(folder / "key.txt", **plain)
+
+(folder / "vectors").mkdir(exist_ok=True)
+names = [f"id{1000 + i // 8}/video{i % 4}/{i:05}.wav" for i in range(60 * 8)]
+vectors = 1 + random.normal(size=(60, 64)).repeat(8, 0) + 1.5 * random.normal(size=(len(names), 64))
+np.savez(folder / "vectors/ecapa.npz", **dict(zip(names, vectors, strict=True)))
+pairs = [(a, b) for i, a in enumerate(names[:160]) for b in names[i + 1 : 160][:12]]
+(folder / "pairs.txt").write_text("".join(f"{int(a[:6] == b[:6])} {a} {b}\n" for a, b in pairs))

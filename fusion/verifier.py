@@ -12,9 +12,11 @@ from torch import Tensor, nn
 
 from fusion import format1
 from fusion.datasets.manifest import channel_number
-from fusion.datasets.sample import Sample
+from fusion.datasets.protocol import as_evidence
+from fusion.datasets.sample import VIDEO, Sample
+from fusion.datasets.videos import refusals, sound_and_picture
 from fusion.errors import InputError, blaming
-from fusion.frontends import FrontEnd, front_end_for
+from fusion.frontends import FACE, VOICE, FrontEnd, front_end_for
 from fusion.frontends.base import Measures
 from fusion.io.checkpoints import digest, load_tensors, restore, save_module, save_tensors, unpack
 from fusion.io.run_folder import BEST, MODEL_FILE
@@ -29,6 +31,7 @@ from fusion.trials import Trials
 
 File = str | PathLike[str]
 Files = File | Sequence[File]
+NOTHING = "neither speech nor a face was found"
 
 
 @dataclass(frozen=True)
@@ -183,27 +186,37 @@ class System(RegisteredModule, name="system"):
     def _acquire(self, files: Mapping[str, Any], channel: int | str | None) -> Acquired:
         if not self.matchers:
             raise InputError("this model was trained on score files, so it has no matchers")
+        kinds = {*self.front_ends, *[VIDEO] * bool({VOICE, FACE} & set(self.front_ends))}
         listed = {m: [f] if isinstance(f, str | PathLike) else f for m, f in files.items() if f}
-        if not listed or set(files) - set(self.front_ends):
-            raise InputError(f"give files as {', '.join(f'{m}=' for m in sorted(self.front_ends))}")
+        if not listed or set(files) - kinds:
+            raise InputError(f"give files as {', '.join(f'{m}=' for m in sorted(kinds))}")
         side = channel_number("" if channel is None else str(channel))
+        given = [
+            Sample(Path(p), m, name=str(p), channel=side) for m, own in listed.items() for p in own
+        ]
         features, measures, problems = acquired = Acquired({}, {}, {})
-        for modality, paths in listed.items():
-            matchers = {n: m for n, m in self.matchers.items() if m.modality == modality}
-            samples = [Sample(Path(path), modality, channel=side) for path in paths]
+        for modality, samples in as_evidence(sound_and_picture(given)).items():
+            if not (matchers := {n: m for n, m in self.matchers.items() if m.modality == modality}):
+                continue
             decoded = [sample.read(self.network.line.device) for sample in samples]
-            extracted = extract(self.front_ends[modality], matchers, decoded)
-            for name, found in extracted.features.items():
-                features[name] = [rows for rows in found if isinstance(rows, Tensor)]
+            extracted, reasons = extract(self.front_ends[modality], matchers, decoded), {}
+            for name, found in reversed(extracted.features.items()):
                 for sample, rows in zip(samples, found, strict=True):
                     with blaming(sample.path):
                         if isinstance(rows, Tensor):
                             matchers[name].check(rows)
                     if problem := problem_with(rows, name, matchers[name]):
-                        why = problem.reason
-                        problems.setdefault(modality, (why, f"{sample.path}: {why}"))
-            if modality not in problems:
-                measures[modality] = extracted.measures
+                        reasons[sample] = problem.reason
+            usable = [number for number, sample in enumerate(samples) if sample not in reasons]
+            if refused := refusals(samples, reasons):
+                sample, why = next(iter(refused.items()))
+                problems[modality] = why, f"{sample.path}: {why}"
+            elif usable:
+                measures[modality] = [extracted.measures[number] for number in usable]
+                for name, found in extracted.features.items():
+                    features[name] = [cast(Tensor, found[number]) for number in usable]
+        if not features and not problems:
+            problems[VIDEO] = NOTHING, f"{given[0].path}: {NOTHING}"
         return acquired
 
 

@@ -1,5 +1,7 @@
 kind: corpus
 root: null
+pairs: null
+key_format: auto
 chimeric: null
 trials: 46500
 word_times: true

@@ -9,7 +9,9 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 from fusion.errors import InputError
 
-PATHS = re.compile(r"\+*(data\.(dev|eval|key|root)|output|model|cache|hydra\.(run|sweep)\.dir)")
+PATHS = re.compile(
+    r"\+*(data\.(dev|eval|key|root|pairs)|output|model|cache|hydra\.(run|sweep)\.dir)"
+)
 #: An item of a list or a mapping that is not quoted already, after the name that it may have.
 ITEM = re.compile(r"""\s*(?:(?P<name>[^\[\]{},:'"/\\]+):(?![/\\]{2}|\\)\s*)?(?P<item>'[^']*'|"[^"]*"|[^\[\]{},]+|(?=[\[{]))""")  # fmt: skip # noqa: E501
 
@@ -22,8 +24,11 @@ def prepared(arguments: list[str]) -> list[str]:
     """Paths are quoted, and the kind of data follows from its settings unless it is given."""
     several = bool({"-m", "--multirun"} & set(arguments))
     keys = {argument.partition("=")[0].lstrip("+") for argument in arguments}
-    if "data" not in keys and keys & {"data.root", "data.dev", "data.eval"}:
-        arguments = ["data=corpus" if "data.root" in keys else "data=scores", *arguments]
+    if "data" not in keys and keys & {"data.root", "data.pairs", "data.dev", "data.eval"}:
+        arguments = [
+            "data=corpus" if keys & {"data.root", "data.pairs"} else "data=scores",
+            *arguments,
+        ]
     # Hydra's parser wants the overrides in one run, unbroken by flags.
     overrides = [a for a in arguments if re.match(r"[+~]*\w[\w./@-]*=", a)]
     flags = [argument for argument in arguments if argument not in overrides]

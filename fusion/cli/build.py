@@ -13,6 +13,7 @@ from fusion.datasets.score_files import ScoreFiles
 from fusion.errors import blaming, require_choice, require_count
 from fusion.io.cache import Cache
 from fusion.io.scores.reading import as_path
+from fusion.matchers.back_end import BackEnd
 from fusion.matchers.base import Matcher
 from fusion.metrics.costs import OperatingPoint
 from fusion.model.step import Step
@@ -56,4 +57,6 @@ def open_workspace(settings: Settings) -> Iterator[Workspace]:
     device = choose_device(settings["device"])
     with tempfile.TemporaryDirectory(prefix="fusion-") as temporary:
         folder = as_path(settings["cache"]) if settings["cache"] else Path(temporary)
-        yield Workspace(Cache(folder.absolute()), device, settings["seed"])
+        yield Workspace(
+            Cache(folder.absolute()), device, settings["seed"], BackEnd(**settings["back_end"])
+        )

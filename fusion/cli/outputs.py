@@ -52,7 +52,9 @@ def _finite(value: Any) -> Any:
 def write_config(folder: Path, settings: Settings) -> None:
     """With absolute data paths, so that `evaluate.py model=RUN` finds the data from anywhere."""
     data = dict(settings["data"] or {})
-    data |= {key: _absolute(data[key]) for key in ("root", "dev", "eval", "key") if key in data}
+    data |= {
+        key: _absolute(data[key]) for key in ("root", "pairs", "dev", "eval", "key") if key in data
+    }
     kept = {key: value for key, value in settings.items() if key != "sweep"} | {"data": data}
     text = yaml.safe_dump(_without_import_paths(kept), sort_keys=False, allow_unicode=True)
     (folder / CONFIG_FILE).write_text(text, "utf-8")

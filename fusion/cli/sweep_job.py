@@ -42,7 +42,8 @@ class JobKeys:
         code = package_code(), plugin_code(*model.steps, *matchers.values())
         tuning = settings["finetune"]["matcher_steps"] and model
         others = [
-            settings[name] for name in ("seed", "finetune", "device", "matcher_training", "quality")
+            settings[name]
+            for name in ("seed", "finetune", "device", "matcher_training", "quality", "back_end")
         ]
         scores = digest(data, self._files[data], matchers, tuning, others)
         return f"{scores}-{digest(model, code, settings['bootstrap'], settings['require'])}"

@@ -10,6 +10,7 @@ import numpy as np
 from fusion.datasets.manifest import channel_number, folded
 from fusion.datasets.partition import grouped
 from fusion.datasets.sample import Sample, kind_of
+from fusion.datasets.trees import person_in
 from fusion.errors import InputError, blaming
 from fusion.frontends.base import VOICE
 from fusion.io.media.embeddings import archive_keys
@@ -30,12 +31,14 @@ def with_word_times(samples: list[Sample], root: Path, files: list[Path]) -> lis
         elif call := re.fullmatch(rf"sw0?(\d+)([ab]){SWITCHBOARD_SUFFIX}", path.name.lower()):
             for times in read_word_times(path).values():
                 channels[f"sw{call[1]}"][call[2]] = channels[f"sw0{call[1]}"][call[2]] = times
+    if not channels:
+        return samples
     voices = {sample.path: sample for sample in samples if sample.modality == VOICE}
     uses = Counter(folded(alias) for sample in voices.values() for alias in sample.aliases)
 
     def timed(sample: Sample) -> Sample:
         name = next((n for alias in sample.aliases if (n := folded(alias)) in channels), None)
-        if name is None or sample.modality != VOICE:
+        if name is None or sample.modality != VOICE or sample.span:
             return sample
         with blaming(sample.path):
             if uses[name] > 1:
@@ -45,7 +48,7 @@ def with_word_times(samples: list[Sample], root: Path, files: list[Path]) -> lis
                 )
             return replace(sample, words=_of_channel(channels[name], sample.channel))
 
-    return [timed(sample) for sample in samples] if channels else samples
+    return [timed(sample) for sample in samples]
 
 
 def _of_channel(channels: dict[str, np.ndarray], wanted: int | None) -> np.ndarray | None:
@@ -66,7 +69,7 @@ def archived_embeddings(path: Path, samples: list[Sample]) -> list[Sample]:
         for alias in {*sample.aliases, sample.label}:
             named[alias].append(sample)
     found: list[Sample] = []
-    for key in keys:
+    for key in keys if samples else ():
         if not _are_of_one_occasion(named[key]):
             raise InputError(
                 f"{path}: '{key}' fits several samples; name each array by its sample's full path, "
@@ -76,11 +79,10 @@ def archived_embeddings(path: Path, samples: list[Sample]) -> list[Sample]:
         found += {(twin.split, twin.role): twin for twin in twins}.values()
     if found:
         return found
-    if not all("/" in key for key in keys):
-        raise InputError(f"{path}: name its arrays after the corpus's files, or as subject/name")
+    people = (person_in(key) for key in keys)
     return [
-        Sample(path, modality, key.split("/")[0], key, session=_session_in(key), key=key)
-        for key in keys
+        Sample(path, modality, subject, key, session=session, key=key)
+        for key, (subject, session) in zip(keys, people, strict=True)
     ]
 
 

@@ -2,14 +2,15 @@
 
 import inspect
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 from fusion.datasets import synthetic
-from fusion.datasets.corpus import Corpus, read_corpus
+from fusion.datasets.corpus import Corpus, read_corpus, read_paired_corpus
+from fusion.datasets.kaldi import kaldi_files
 from fusion.datasets.librispeech_orl import write_librispeech_orl
 from fusion.datasets.manifest import Folder, corpus_files
 from fusion.datasets.protocol import MAX_TRIALS
@@ -17,6 +18,7 @@ from fusion.errors import InputError, blaming, require_count, require_positive
 from fusion.io.cache import Cache
 from fusion.io.checkpoints import digest
 from fusion.io.scores.reading import as_path
+from fusion.splits import DEV, EVAL
 
 
 @dataclass(frozen=True)
@@ -29,11 +31,23 @@ class CorpusFolder:
     word_times: bool = True
     probe_seconds: float | None = None
     probe_images: int = 1
+    pairs: Any = None
+    key_format: str | Sequence[str] = "auto"
     notes: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         require_count("data", least=100, trials=self.trials)
         require_positive("data", most=MAX_TRIALS, trials=self.trials)
+        require_positive(
+            "data", probe_seconds=1 if self.probe_seconds is None else self.probe_seconds
+        )
+        if isinstance(self.pairs, Mapping) and set(self.pairs) | {DEV} != {DEV, EVAL}:
+            raise InputError("data.pairs must be a file, or {dev:FILE,eval:FILE}")
+
+    @property
+    def pair_lists(self) -> dict[str, Path]:
+        given = self.pairs if isinstance(self.pairs, Mapping) else {EVAL: self.pairs}
+        return {split: as_path(path) for split, path in given.items() if path is not None}
 
     def folder(self, cache: Cache) -> Path:
         if self.root is None:
@@ -41,13 +55,25 @@ class CorpusFolder:
         return as_path(self.root)
 
     def files(self) -> list[Path]:
-        return [] if self.root is None else corpus_files(Folder(as_path(self.root)))
+        if self.root is None:
+            return []
+        folder = Folder(as_path(self.root))
+        files = list(folder.walk())
+        return [
+            *corpus_files(folder, files),
+            *kaldi_files(folder.root, files),
+            *self.pair_lists.values(),
+        ]
 
     def read(
         self, cache: Cache, seed: int, trained_on: str | None = None, seen: Collection[str] = ()
     ) -> Corpus:
-        options = self.chimeric, self.word_times, self.probe_seconds, self.probe_images
-        corpus = read_corpus(self.folder(cache), seed, *options, trained_on, seen)
+        if lists := self.pair_lists:
+            options = self.key_format, seed, self.word_times, self.probe_seconds
+            known = None if trained_on is None else seen
+            return read_paired_corpus(self.folder(cache), lists, *options, known)
+        settings = self.chimeric, self.word_times, self.probe_seconds, self.probe_images
+        corpus = read_corpus(self.folder(cache), seed, *settings, trained_on, seen)
         return replace(corpus, notes=[*self.notes, *corpus.notes])
 
 

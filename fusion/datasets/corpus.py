@@ -1,17 +1,21 @@
 """A corpus folder as training samples and protocols."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fusion.datasets.companions import archived_embeddings, named_by_keys, with_word_times
+from fusion.datasets.kaldi import read_kaldi
 from fusion.datasets.left_out import unused_arrays, unused_files
 from fusion.datasets.manifest import Folder, read_manifest, scan_folders
+from fusion.datasets.pairs import pair_up
 from fusion.datasets.partition import grouped, populations, with_roles, with_splits, without_copies
 from fusion.datasets.protocol import Protocol, make_protocol
 from fusion.datasets.sample import ENROL, PROBE, Sample
+from fusion.datasets.trees import scan_tree
 from fusion.datasets.trial_list import restrict
-from fusion.errors import InputError, blaming, require_choice, require_count, require_positive
+from fusion.datasets.videos import sound_and_picture
+from fusion.errors import InputError, blaming, require_choice, require_count
 from fusion.frontends.base import VOICE
 from fusion.io.checkpoints import digest
 from fusion.splits import BACKGROUND, DEV, EVAL
@@ -24,6 +28,7 @@ class Corpus:
     """`protocols` are by split and population; several populations make trials chimeric.
 
     `identity` stands for the list of samples, and `own_split` says that the corpus came with one.
+    A `paired` corpus has its trials from pair lists.
     """
 
     root: Path
@@ -32,10 +37,16 @@ class Corpus:
     identity: str
     own_split: bool
     notes: list[str]
+    paired: bool = False
 
     @property
     def modalities(self) -> list[str]:
         return list(dict.fromkeys(sample.modality for sample in self.samples))
+
+    @property
+    def cross_validated(self) -> bool:
+        """Whether its one pair list must serve as both dev and eval."""
+        return {split for split, _ in self.protocols} == {DEV}
 
     def split(self, name: str) -> dict[str, Protocol]:
         """The protocol of each population, which must be able to give both kinds of trial."""
@@ -52,14 +63,69 @@ class Corpus:
 
     def fingerprints(self) -> list[str]:
         """Enough to know the background and dev people again in a folder that has changed."""
-        trained_on = (sample for sample in self.samples if sample.split != EVAL)
-        people = grouped(trained_on, lambda sample: (sample.subject, sample.modality)).values()
-        return sorted(sample.fingerprint for theirs in people for sample in theirs[:FINGERPRINTS])
+        return sorted(s.fingerprint for s in _of_each_person(self.samples, BACKGROUND, DEV))
 
     def select(self, modality: str, split: str = "", role: str = "") -> list[Sample]:
         chosen = (s for s in self.samples if s.modality == modality)
         found = (s for s in chosen if split in ("", s.split) and role in ("", s.role))
-        return list({(s.path, s.channel, s.key): s for s in found}.values())
+        return list({(s.source, s.part): s for s in found}.values())
+
+
+def find_samples(
+    root: Path, word_times: bool, pair_lists: Collection[Path] = ()
+) -> tuple[Folder, list[Sample], list[str]]:
+    """From a manifest, or else from the folders, with notes on what was left out."""
+    if not root.is_dir():
+        raise InputError(f"{root}: there is no such folder")
+    folder = Folder(root)
+    files, manifest = list(folder.walk()), folder.table("samples")
+    if manifest:
+        samples = read_manifest(folder, manifest)
+    else:
+        samples = scan_folders(folder, files) or read_kaldi(root, files) or scan_tree(root, files)
+    samples = sound_and_picture(samples)
+    archives = {p for p in files if p.parent == root and p.suffix.lower() == ".npz"}
+    left_out: list[str] = []
+    for archive in sorted(archives - {sample.path for sample in samples}):
+        samples += (vectors := archived_embeddings(archive, samples))
+        left_out += unused_arrays(archive, vectors)
+    left_out += unused_files(folder, files, samples, pair_lists)
+    if not samples:
+        cause = "it has no samples in samples.csv, voice/<subject>/ or face/<subject>/."
+        raise InputError(" ".join([f"{root}: {cause}", *left_out]))
+    return folder, with_word_times(samples, root, files) if word_times else samples, left_out
+
+
+def read_paired_corpus(
+    root: Path,
+    lists: Mapping[str, Path],
+    format: str | Sequence[str],
+    seed: int,
+    word_times: bool,
+    probe_seconds: float | None,
+    seen: Collection[str] | None,
+) -> Corpus:
+    """`seen` has a saved model's fingerprints, and is None for a corpus to train on."""
+    _, samples, left_out = find_samples(root, word_times, list(lists.values()))
+    paired = pair_up(named_by_keys(samples), lists, format, seed, seen is None, probe_seconds)
+    population = paired.samples[-1].modality
+    protocols = {(split, population): protocol for split, protocol in paired.protocols.items()}
+    notes = [*_notes(paired.samples, [population]), *left_out, *paired.notes]
+    dev, tested = ({s.subject for s in paired.samples if s.split == name} for name in (DEV, EVAL))
+    if seen:
+        known = set(seen)
+        dev = {s.subject for s in _of_each_person(paired.samples, EVAL) if s.fingerprint in known}
+    if both := dev & tested:
+        notes.append(
+            f"{len(both):,} people of eval were trained on, so its figures are optimistic."
+        )
+    return Corpus(root, paired.samples, protocols, "", True, notes, paired=True)
+
+
+def _of_each_person(samples: list[Sample], *splits: str) -> list[Sample]:
+    chosen = (sample for sample in samples if sample.split in splits)
+    people = grouped(chosen, lambda sample: (sample.subject, sample.modality)).values()
+    return [sample for theirs in people for sample in theirs[:FINGERPRINTS]]
 
 
 def read_corpus(
@@ -79,25 +145,14 @@ def read_corpus(
             splits is all eval, but for the people whose files that model has `seen`.
     """
     require_choice("data", "chimeric", chimeric, (None, True, False))
-    require_positive("data", probe_seconds=1 if probe_seconds is None else probe_seconds)
     require_count("data", probe_images=probe_images)
-    if not root.is_dir():
-        raise InputError(f"{root}: there is no such folder")
-    folder = Folder(root)
-    files, manifest = list(folder.walk()), folder.table("samples")
-    samples = read_manifest(folder, manifest) if manifest else scan_folders(folder, files)
-    archives = {p for p in files if p.parent == root and p.suffix.lower() == ".npz"}
-    left_out: list[str] = []
-    for archive in sorted(archives - {sample.path for sample in samples}):
-        samples += (vectors := archived_embeddings(archive, samples))
-        left_out += unused_arrays(archive, vectors)
-    left_out += unused_files(folder, files, samples)
-    if not samples:
-        cause = "it has no samples in samples.csv, voice/<subject>/ or face/<subject>/."
-        raise InputError(" ".join([f"{root}: {cause}", *left_out]))
-    if word_times:
-        samples = with_word_times(samples, root, files)
-
+    folder, samples, left_out = find_samples(root, word_times)
+    manifest = folder.table("samples")
+    if nameless := [sample for sample in samples if not sample.subject]:
+        raise InputError(
+            f"{nameless[0].path}: nothing says whose {nameless[0].name} is; name it as "
+            "subject/name, or list the trials with data.pairs=FILE"
+        )
     identity = digest(sorted((sample.subject, sample.name) for sample in samples))
     own_split = any(sample.split for sample in samples)
     is_new, listed = trained_on not in (None, identity), len(samples)

@@ -6,11 +6,22 @@ import unicodedata
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath
+from typing import Any
 
-from fusion.datasets.sample import ENROL, PROBE, Sample, kind_of
+from fusion.datasets.sample import (
+    EMBEDDING,
+    ENROL,
+    PROBE,
+    SUFFIX,
+    VIDEO,
+    Sample,
+    embedding_name,
+    kind_of,
+)
 from fusion.errors import InputError, blaming
 from fusion.frontends.base import FACE, VOICE
 from fusion.io.dialect import plain_name
+from fusion.io.media import video
 from fusion.io.spreadsheets import SPREADSHEETS, as_text
 from fusion.io.table import LINE, Table
 from fusion.splits import BACKGROUND, DEV, EVAL
@@ -18,7 +29,7 @@ from fusion.splits import BACKGROUND, DEV, EVAL
 REQUIRED = ("path", "subject", "modality")
 OPTIONAL = ("split", "role", "session", "channel", "key")
 SPELLINGS = {
-    "modality": {VOICE: "voices speech audio", FACE: "faces image photo"},
+    "modality": {VOICE: "voices speech audio", FACE: "faces image photo", VIDEO: "videos"},
     "split": {BACKGROUND: "world ubm", DEV: "development", EVAL: "evaluation test"},
     "role": {ENROL: "enroll enrolment enrollment", PROBE: "test"},
 }
@@ -60,12 +71,13 @@ class Folder:
             yield from (Path(folder, name) for name in sorted(files) if not name.startswith("."))
 
 
-def corpus_files(folder: Folder) -> list[Path]:
+def corpus_files(folder: Folder, files: list[Path]) -> list[Path]:
     """The files that reading it as a corpus may use, wherever its manifest says that they are."""
-    manifest, files = folder.table("samples"), list(folder.walk())
+    manifest = folder.table("samples")
     listed = [sample.path for sample in read_manifest(folder, manifest)] if manifest else []
     tables = [table for table in (manifest, folder.table("trials")) if table]
-    return [*tables, *listed, *(p for p in files if kind_of(p) or p.suffix.lower() in WORDS)]
+    others = (p for p in files if SUFFIX.search(p.name) or p.suffix.lower() in WORDS)
+    return [*tables, *listed, *others]
 
 
 def channel_number(text: str) -> int | None:
@@ -107,12 +119,13 @@ def _listed_sample(folder: Folder, row: dict[str, str]) -> Sample:
     if (path := folder.find(name)) is None:
         raise InputError(f"the file {folder.root / name} does not exist")
     modality = row.pop("modality")
-    if kind_of(path) == "embedding":
-        modality = _embedding_name(modality)
-    elif modality not in (VOICE, FACE):
-        raise InputError(f"'{modality}' is not voice or face, and {name} is no embedding")
+    if kind_of(path) == EMBEDDING or path.suffix.lower() == ".ark":
+        modality = embedding_name(modality)
+    elif modality not in (VOICE, FACE, VIDEO):
+        raise InputError(f"'{modality}' is not voice, face or video, and {name} is no embedding")
     channel = channel_number(row.pop("channel", ""))
-    return Sample(path, modality, name=name, channel=channel, seconds=None, words=None, **row)
+    described: dict[str, Any] = row
+    return Sample(path, modality, name=name, channel=channel, **described)
 
 
 def _standard(column: str, text: str) -> str:
@@ -120,15 +133,11 @@ def _standard(column: str, text: str) -> str:
     return next(spelt, text.lower())
 
 
-def _embedding_name(modality: str) -> str:
-    return f"{modality}_embedding" if modality in (VOICE, FACE) else modality
-
-
 def _refuse_reuse(path: Path, lines: dict[Sample, int]) -> None:
     """A probe that is also trained on or enrolled would make the results look better."""
-    first: dict[tuple[Path, int | None, str], Sample] = {}
+    first: dict[tuple, Sample] = {}
     for sample, line in lines.items():
-        other = first.setdefault((sample.path, sample.channel, sample.key), sample)
+        other = first.setdefault(sample.source, sample)
         both_enrol = sample.role == other.role == ENROL and sample.split != other.split
         if other is not sample and not (both_enrol and sample.subject == other.subject):
             raise InputError(f"{path}: line {line}: {sample.label} is also on line {lines[other]}")
@@ -147,9 +156,13 @@ def scan_folders(folder: Folder, files: list[Path]) -> list[Sample]:
         name = unicodedata.normalize("NFC", path.relative_to(folder.root).as_posix())
         *folders, _ = name.split("/")
         modality, kind = modality_of(folder, path), kind_of(path)
+        if modality == VIDEO and path.suffix.lower() in video.SUFFIXES:
+            kind = VIDEO
+        if kind == EMBEDDING and re.fullmatch(r"id\d+", modality):  # A person of VoxCeleb.
+            continue
         if kind == modality and len(folders) < 2:
             raise InputError(f"{path}: put it in a folder named after its subject")
-        if len(folders) > 1 and kind in (modality, "embedding"):
-            modality = modality if kind == modality else _embedding_name(modality)
+        if len(folders) > 1 and kind in (modality, EMBEDDING):
+            modality = modality if kind == modality else embedding_name(modality)
             samples.append(Sample(path, modality, folders[1], name, session="/".join(folders[2:])))
     return samples

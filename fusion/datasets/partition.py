@@ -52,8 +52,8 @@ def without_copies(samples: list[Sample]) -> list[Sample]:
     originals: dict[tuple[str, ...], Sample] = {}
     for sample in sorted(samples, key=lambda s: (s.role != ENROL, len(s.name))):
         originals.setdefault((sample.subject, sample.modality, sample.fingerprint), sample)
-    kept = {(s.path, s.key, s.channel) for s in originals.values()}
-    return [sample for sample in samples if (sample.path, sample.key, sample.channel) in kept]
+    kept = {sample.source for sample in originals.values()}
+    return [sample for sample in samples if sample.source in kept]
 
 
 def with_splits(samples: list[Sample], seed: int, seen: Collection[str] | None) -> list[Sample]:

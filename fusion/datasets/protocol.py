@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from operator import attrgetter, itemgetter
 
 import polars as pl
@@ -11,9 +12,10 @@ from torch import Tensor
 
 from fusion.datasets.partition import grouped
 from fusion.datasets.sample import ENROL, PROBE, Sample
+from fusion.datasets.videos import refusals, with_all_parts
 from fusion.errors import InputError
 from fusion.frontends.base import FACE, VOICE
-from fusion.trials import Trials
+from fusion.trials import GENUINE, Trials, number_names
 
 MAX_TRIALS = 50_000_000
 #: Samples are of one occasion by the first of these that pairs any; the last pairs them in order.
@@ -29,11 +31,16 @@ def samples_of(evidence: Evidence) -> list[Sample]:
 
 @dataclass(frozen=True)
 class Protocol:
-    """One split of one population. `listed` is (trials, 2) numbers of a probe and a claim."""
+    """One split of one population.
+
+    `listed` is (trials, 2) numbers of a probe and a claim. A pair list also gives their `labels`,
+    and enrols each sample under its own name, not its subject's.
+    """
 
     enrolment: dict[str, Evidence]
     probes: list[Evidence]
     listed: Tensor | None = None
+    labels: Tensor | None = None
 
     def check_size(self) -> None:
         probes, claims = len(self.probes), len(self.enrolment)
@@ -51,7 +58,7 @@ class Protocol:
         sizes = len(self.probes), len(self.enrolment)
         return torch.cartesian_prod(*(torch.arange(size, device="cpu") for size in sizes))
 
-    @property
+    @cached_property
     def samples(self) -> list[Sample]:
         evidence = (*self.enrolment.values(), *self.probes)
         return list(dict.fromkeys(sample for one in evidence for sample in samples_of(one)))
@@ -60,13 +67,36 @@ class Protocol:
     def modalities(self) -> set[str]:
         return {sample.modality for sample in self.samples}
 
+    @cached_property
+    def subjects(self) -> tuple[list[str], list[str]]:
+        """Whose each probe is, and each claim."""
+        probing, claimed = (
+            [next(iter(evidence.values()))[0].subject for evidence in side]
+            for side in (self.probes, self.enrolment.values())
+        )
+        return probing, claimed
+
+    @property
+    def genuine(self) -> Tensor:
+        if self.labels is not None:
+            return self.labels == GENUINE
+        people = number_names(pl.Series([*self.subjects[0], *self.subjects[1]]))[:, 0]
+        return people[self.pairs[:, 0]] == people[len(self.probes) + self.pairs[:, 1]]
+
     @property
     def tested_subjects(self) -> list[str]:
         """Those who are enrolled and have a probe."""
-        return sorted(self.enrolment.keys() & {samples_of(p)[0].subject for p in self.probes})
+        return sorted(set(self.subjects[0]) & set(self.subjects[1]))
+
+    def take(self, rows: Tensor) -> "Protocol":
+        """Only these of the pairs."""
+        labels = None if self.labels is None else self.labels[rows]
+        return replace(self, listed=self.pairs[rows], labels=labels)
 
     def restricted(self, subjects: set[str]) -> "Protocol":
-        """These subjects' probes against all of their claims."""
+        """These subjects' probes against all of their claims, or their pairs of a pair list."""
+        if self.labels is not None:
+            return self.take(self.without({*self.subjects[0], *self.subjects[1]} - subjects))
         return Protocol(
             {claim: evidence for claim, evidence in self.enrolment.items() if claim in subjects},
             [probe for probe in self.probes if samples_of(probe)[0].subject in subjects],
@@ -74,24 +104,41 @@ class Protocol:
 
     def without(self, people: set[str]) -> Tensor:
         """Which of the pairs involve none of these people."""
-        sides = [samples_of(probe)[0].subject for probe in self.probes], self.enrolment
-        probe, claim = (torch.tensor([n not in people for n in s], device="cpu") for s in sides)
+        probe, claim = (
+            torch.tensor([n not in people for n in s], device="cpu") for s in self.subjects
+        )
         return probe[self.pairs[:, 0]] & claim[self.pairs[:, 1]]
+
+    def cropped(self, seconds: float | None) -> "Protocol":
+        """With only so much of each probe's recording."""
+        if seconds is None:
+            return self
+        voices = [
+            {VOICE: [replace(s, seconds=seconds) for s in p[VOICE]]} if VOICE in p else {}
+            for p in self.probes
+        ]
+        return replace(
+            self, probes=[p | voice for p, voice in zip(self.probes, voices, strict=True)]
+        )
 
     def trials(self, names: list[str], scores: Tensor, problems: Mapping[Sample, str]) -> Trials:
         """The table for scores (pairs, names). Any `problem` says why the probe is refused."""
         probe, claim = (column.numpy() for column in self.pairs.unbind(1))
-        described = [
-            (samples[0].subject, "+".join(dict.fromkeys(sample.label for sample in samples)))
-            for samples in map(samples_of, self.probes)
-        ]
-        probes = pl.DataFrame(described, schema=["subject", "probe"], orient="row")
-        refusals = [[problems[s] for s in samples_of(p) if s in problems] for p in self.probes]
-        if any(refusals):
-            probes = probes.with_columns(problem=pl.Series([r[0] if r else None for r in refusals]))
-        ids = probes[probe].insert_column(0, pl.Series("claim", list(self.enrolment))[claim])
-        labels = (ids["claim"] == ids["subject"]).cast(pl.Int8).to_numpy(writable=True)
-        return Trials(names, scores, torch.from_numpy(labels).to(scores.device), ids)
+        samples = list(map(samples_of, self.probes))
+        labels = ["+".join(dict.fromkeys(sample.label for sample in own)) for own in samples]
+        probes = pl.DataFrame({"subject": self.subjects[0], "probe": labels})
+        if problems and any(reasons := [[*refusals(own, problems).values()] for own in samples]):
+            probes = probes.with_columns(problem=pl.Series([r[0] if r else None for r in reasons]))
+        claims = pl.DataFrame({"claim": self.subjects[1], "model": list(self.enrolment)})
+        ids = (claims if self.labels is not None else claims.drop("model"))[claim].hstack(
+            probes[probe]
+        )
+        codes = self.genuine.char() if self.labels is None else self.labels
+        return Trials(names, scores, codes.to(scores.device), ids)
+
+
+def as_evidence(samples: Sequence[Sample]) -> Evidence:
+    return grouped(with_all_parts(samples), lambda sample: sample.modality)
 
 
 def make_protocol(samples: Sequence[Sample], seconds: float | None, images: int) -> Protocol:
@@ -107,9 +154,11 @@ def make_protocol(samples: Sequence[Sample], seconds: float | None, images: int)
 
     probes = []
     for theirs in probing.values():
-        cropped = [replace(s, seconds=seconds) if s.modality == VOICE else s for s in theirs]
-        probes += _with_more_faces(_occasions(by_modality(cropped)), images)
-    return Protocol({subject: by_modality(theirs) for subject, theirs in enrolled.items()}, probes)
+        probes += _with_more_faces(_occasions(by_modality(theirs)), images)
+    return Protocol(
+        {name: as_evidence(samples_of(by_modality(theirs))) for name, theirs in enrolled.items()},
+        [as_evidence(samples_of(probe)) for probe in probes],
+    ).cropped(seconds)
 
 
 def _natural(name: str) -> list[str]:

@@ -24,10 +24,9 @@ def restrict(protocols: dict[Key, Protocol], path: Path) -> dict[Key, Protocol]:
     """The protocols with the listed trials alone. One that the list never names keeps all."""
     table = Table(path, lambda name: is_known(name) or name == "path")
     with blaming(path):
-        bare = not table.header and table.width <= 2
         if not (blocks := list(table.blocks())):
             raise InputError(NO_TRIALS)
-        reading = Reading(["claim", "probe"] if bare else "auto", is_key=True)
+        reading = Reading(is_key=True)
         names = layout_for(table, blocks[0], reading).columns
         names = ["probe" if name.lower() == "path" else name for name in names]
         if not {"claim", "probe"} <= set(names):

@@ -8,15 +8,25 @@ from dataclasses import dataclass, replace
 import torch
 from torch.nn.functional import pad
 
+from fusion.datasets.corpora import CorpusFolder
 from fusion.datasets.score_files import ScoreFiles
 from fusion.errors import InputError
 from fusion.evaluation.baseline import LOGISTIC, logistic_baseline
 from fusion.evaluation.results import Results, evaluate_model, fused_outcome, model_results
+from fusion.frontends import FACE, VOICE
 from fusion.io.cache import Cache
 from fusion.model.network import Decisions
 from fusion.model.tree import FUSED
-from fusion.splits import DEV, EVAL, deal_parts
-from fusion.training.dataset import Dataset, Source, Workspace, dataset_of_corpus, dataset_of_scores
+from fusion.splits import DEV, EVAL, deal_parts, make_folds
+from fusion.training.dataset import (
+    EVERY_TRIAL,
+    Dataset,
+    Source,
+    Workspace,
+    dataset_of_corpus,
+    dataset_of_scores,
+    matching_for,
+)
 from fusion.training.fusion_model import STALE, FusionModel
 from fusion.training.matching import Matching
 from fusion.trials import Trials
@@ -65,7 +75,9 @@ def results_of(trained: Trained, replicates: int) -> Results:
             summary.measures[FUSED][LOGISTIC] = baseline.measures
             dataset = replace(dataset, notes=[*dataset.notes, baseline.note()])
     if dataset.folds:
-        trials, decisions, note = cross_validate(model, dataset.splits[DEV], dataset.folds)
+        trials, decisions, note = cross_validate(
+            model, dataset.splits[DEV], dataset.folds, dataset.absent
+        )
         outcomes[EVAL] = fused_outcome(model, trials, decisions, replicates)
         dataset = replace(dataset, notes=[*dataset.notes, note])
     else:
@@ -74,20 +86,28 @@ def results_of(trained: Trained, replicates: int) -> Results:
 
 
 @torch.no_grad()
-def cross_validate(model: FusionModel, trials: Trials, parts: int) -> tuple[Trials, Decisions, str]:
+def cross_validate(
+    model: FusionModel, trials: Trials, parts: int, absent: Sequence[str]
+) -> tuple[Trials, Decisions, str]:
     """Each part's trials, decided by a model that was tuned and calibrated on the other parts."""
-    dealt, unit = deal_parts(trials, parts, model.seed)
+    if parts == EVERY_TRIAL:
+        folds = make_folds(trials, model.seed)
+        masks = [(mask, folds.held_out == fold) for fold, mask in enumerate(folds.training)]
+        unit = folds.unit
+    else:
+        dealt, unit = deal_parts(trials, parts, model.seed)
+        masks = [((dealt != part).all(1), (dealt == part).all(1)) for part in range(parts)]
     rows, found = [], []
-    for part in range(parts):
-        rows.append((dealt == part).all(1).nonzero()[:, 0])
-        fitted = copy.deepcopy(model).fit(trials.take((dealt != part).all(1)))
+    for training, held_out in masks:
+        rows.append(held_out.nonzero()[:, 0])
+        fitted = copy.deepcopy(model).fit(trials.take(training), absent)
         fitted.network_.required = model.network_.required
         found.append(fitted.decide(trials.take(rows[-1])))
     tested, order = torch.cat(rows).sort()
     steps = {name: torch.cat([part.steps[name] for part in found]) for name in found[0].steps}
     decisions = Decisions(steps, torch.cat([part.accept for part in found])).take(order)
     crossing = {"left out: people of two parts": len(trials) - len(tested)}
-    note = f"Eval is a {parts}-fold cross-validation by {unit}. The saved model saw all the trials."
+    note = f"Eval is a {len(masks)}-fold cross-validation by {unit}. The saved model saw it all."
     return replace(trials.take(tested), accounting=crossing), decisions, note
 
 
@@ -96,6 +116,8 @@ def evaluation_dataset(source: Source, system: System | None, workspace: Workspa
     inputs, seed = (system.inputs, system.fusion.seed) if system else ([], 0)
     if isinstance(source, ScoreFiles):
         return dataset_of_scores(source.for_evaluation(inputs, seed), workspace)
+    if system is None and source.pair_lists:
+        return _embeddings_as_given(source, workspace)
     if system is None or not system.matchers:
         raise InputError("to evaluate a corpus, give model=RUN, a run trained on a corpus")
     if system.matcher_digests() != system.calibrated_for_:
@@ -106,6 +128,17 @@ def evaluation_dataset(source: Source, system: System | None, workspace: Workspa
     dataset = dataset_of_corpus(matching, [EVAL], source.trials, workspace.seed)
     gallery = dataset.gallery and _padded(dataset.gallery, inputs)
     return replace(dataset, splits={EVAL: _padded(dataset.splits[EVAL], inputs)}, gallery=gallery)
+
+
+def _embeddings_as_given(source: CorpusFolder, workspace: Workspace) -> Dataset:
+    """A back end needs no labelled trials, only background people."""
+    corpus = source.read(workspace.cache, workspace.seed, trained_on="")
+    if {VOICE, FACE}.issuperset(corpus.modalities):
+        raise InputError(f"{corpus.root}: it has no embeddings; use train.py, or give model=RUN")
+    matching, splits = matching_for(corpus, {}, workspace), sorted(source.pair_lists)
+    notes = matching.fit(splits, "unseen", workspace.seed)
+    dataset = dataset_of_corpus(matching, splits, source.trials, workspace.seed)
+    return replace(dataset, notes=dataset.notes + notes)
 
 
 def _padded(trials: Trials, names: Sequence[str]) -> Trials:

@@ -197,7 +197,7 @@ def measure_as_given(dataset: Dataset, point: OperatingPoint, replicates: int) -
             for name, found in summary.measures.items()
             if found["auc"] < 0.5
         ]
-    return Results(outcomes, trials.names, point, None, notes)
+    return Results(outcomes, trials.names, point, None, notes, dataset.problems)
 
 
 @torch.no_grad()

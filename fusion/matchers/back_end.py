@@ -1,7 +1,6 @@
 """From any system's vectors to scores: centring, whitening within people, and adaptive S-norm."""
 
 from collections.abc import Sequence
-from itertools import product
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -18,7 +17,7 @@ AUTO = "auto"
 #: From this many people on, the cohort is their means. With fewer, it is their vectors.
 COHORT_PEOPLE, MAX_COHORT_VECTORS, MIN_COHORT = 300, 2000, 20
 COHORT_ROWS = 512  # Fewer at a time would not make up for reading the cohort.
-DENSE_SHARE = 0.02  # With more of all possible pairs listed, it is quicker to score them all.
+DENSE_SHARE = 0.1  # With more of all possible pairs listed, it is quicker to score them all.
 
 
 class Recipe(NamedTuple):
@@ -29,7 +28,11 @@ class Recipe(NamedTuple):
     top: int
 
 
-CHOICES = (False, True), (0, 0.2, 0.5, 0.8), (0, 300, 30)
+CHOICES: dict[str, tuple] = {
+    "centre": (False, True),
+    "whiten": (0, 0.2, 0.5, 0.8),
+    "top": (0, 30, 300),
+}
 USUAL = Recipe(centre=True, whiten=0, top=300)  # WeSpeaker's, for want of dev trials.
 
 
@@ -73,14 +76,10 @@ class BackEnd(RegisteredModule, name="back_end"):
             self.cohort = group_reduce(vectors, owners, len(numbers), "mean")
         else:
             self.cohort = vectors[spread_sample(list(range(len(vectors))), MAX_COHORT_VECTORS)]
-        settings = zip(self.settings().values(), USUAL, strict=True)
-        return self.use(Recipe(*(usual if given == AUTO else given for given, usual in settings)))
+        return self.use(self.usual_recipe())
 
-    def recipes(self) -> list[Recipe]:
-        """Those that the settings leave open, the simplest first."""
-        settings = zip(self.settings().values(), CHOICES, strict=True)
-        axes = [choices if given == AUTO else [given] for given, choices in settings]
-        return [Recipe(*choice) for choice in product(*axes)]
+    def usual_recipe(self) -> Recipe:
+        return USUAL._replace(**{n: given for n, given in self.settings().items() if given != AUTO})
 
     @torch.no_grad()
     def use(self, recipe: Recipe) -> Self:
@@ -99,8 +98,9 @@ class BackEnd(RegisteredModule, name="back_end"):
 
     def project(self, vectors: Tensor) -> Tensor:
         """Centred, whitened and of unit length."""
-        if len(self.mean):
-            vectors = vectors.to(self.mean) - self.mean
+        vectors = (
+            vectors.to(self.mean) - self.mean if len(self.mean) else vectors.to(self.mean.device)
+        )
         return normalize(scoring.damped(vectors, self.nuisance) if len(self.nuisance) else vectors)
 
     def with_spread(self, units: Tensor) -> Tensor:
@@ -114,12 +114,15 @@ class BackEnd(RegisteredModule, name="back_end"):
 
     def compare(self, probes: Tensor, templates: Tensor, pairs: Tensor | None = None) -> Tensor:
         """Scores of rows from `with_spread`: (probes, templates), or one for each of `pairs`."""
+        if probes.shape[1] != templates.shape[1]:
+            raise InputError("the probe's vector and the template's differ in length")
         if pairs is None:
             by_probe = scoring.Spread(*probes[:, -2:].T[..., None])
             by_template = scoring.Spread(*templates[:, -2:].T)
             return scoring.s_normalised(probes[:, :-2] @ templates[:, :-2].T, by_probe, by_template)
-        if len(pairs) > DENSE_SHARE * len(probes) * len(templates):
-            return self.compare(probes, templates)[pairs[:, 0], pairs[:, 1]]
+        (rows, row), (columns, column) = (side.unique(return_inverse=True) for side in pairs.T)
+        if len(pairs) > DENSE_SHARE * len(rows) * len(columns):
+            return self.compare(probes[rows], templates[columns])[row, column]
         scores = []
         for block in pairs.split(block_rows(probes.shape[1], probes)):
             a, b = probes.index_select(0, block[:, 0]), templates.index_select(0, block[:, 1])

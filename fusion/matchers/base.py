@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fusion.frontends.base import FrontEnd, Measures, Problem, Wants
+from fusion.frontends.takes import best_takes
 from fusion.registry import RegisteredModule
 
 
@@ -80,7 +81,7 @@ def extract(
     front_end: FrontEnd, matchers: Mapping[str, Matcher], decoded: Sequence[Any]
 ) -> Extracted:
     """All that is kept of samples of one modality."""
-    cleaned = front_end(decoded)
+    cleaned = best_takes(front_end, decoded)
     measures = [{} if isinstance(s, Problem) else front_end.measure(s) for s in cleaned]
     if not (usable := [sample for sample in cleaned if not isinstance(sample, Problem)]):
         return Extracted(dict.fromkeys(matchers, cleaned), measures)

@@ -47,10 +47,14 @@ class EmbeddingMatcher(VectorMatcher, name="embeddings"):
         super().__init__(back_end)
         self.modality = modality
 
-    def extract(self, samples: Sequence[Tensor]) -> list[Tensor]:
+    def extract(self, samples: Sequence[Tensor] | Tensor) -> list[Tensor]:
         """A vector of zeros or with NaN is a failure to acquire."""
-        usable = torch.stack([vector.isfinite().all() & vector.any() for vector in samples])
-        return [v[None][:kept] for v, kept in zip(samples, usable.tolist(), strict=True)]
+        if not isinstance(samples, Tensor):
+            return [
+                rows for vector in samples for rows in EmbeddingMatcher.extract(self, vector[None])
+            ]
+        usable = samples.isfinite().all(1) & samples.any(1)
+        return list(samples[usable].split(usable.long().tolist()))
 
     def check(self, features: Tensor) -> None:
         if self.size_ and features.shape[1] != self.size_:

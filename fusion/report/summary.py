@@ -1,6 +1,7 @@
 """A run's results as tables and sentences."""
 
 from fusion.evaluation.results import Results
+from fusion.metrics.costs import DEFAULT_PRIOR
 from fusion.metrics.roc import MIN_FALSE_ACCEPTS
 from fusion.metrics.summary import FIXED_FARS, Measures
 from fusion.model.tree import FUSED
@@ -24,9 +25,15 @@ def headline(results: Results) -> Grid:
     splits = {split: _of(results, split) for split in results.summaries()}
     names = dict.fromkeys(name for measures in splits.values() for name in measures)
     rows = [[name, *(rate(m.get(name, {}), "eer") for m in splits.values())] for name in names]
+    for row in rows if EVAL in splits else ():
+        row.append(number(splits[EVAL].get(row[0], {}).get("min_dcf")))
+    prior = results.operating_point.prior or DEFAULT_PRIOR
+    costs = [f"minDCF, prior {prior:g}"] * (EVAL in splits)
     units = [found.unit for found in results.summaries().values() if found.replicates]
     note = f"In brackets: 95% intervals from a bootstrap over {units[-1]}." if units else ""
-    return Grid("Equal error rates", ["System", *(f"{s} EER %" for s in splits)], rows, note)
+    return Grid(
+        "Equal error rates", ["System", *(f"{s} EER %" for s in splits), *costs], rows, note
+    )
 
 
 def decisions(results: Results) -> Grid:

@@ -1,5 +1,6 @@
 """The trials that a run trains and tests on, from score files or from a corpus and its matchers."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -7,10 +8,12 @@ import torch
 
 from fusion.datasets.chimeric import gallery, pair_trials
 from fusion.datasets.corpora import CorpusFolder
+from fusion.datasets.corpus import Corpus
 from fusion.datasets.score_files import ScoreFiles, overlap_notes
 from fusion.errors import InputError, blaming
 from fusion.frontends import FACE, VOICE, front_end_for
 from fusion.io.cache import Cache
+from fusion.matchers.back_end import BackEnd
 from fusion.matchers.base import Matcher
 from fusion.matchers.embedding import EmbeddingMatcher
 from fusion.splits import DEV, EVAL
@@ -19,13 +22,17 @@ from fusion.training.matching import Matching
 from fusion.trials import Trials
 
 Source = ScoreFiles | CorpusFolder
+EVERY_TRIAL = -1
 
 
 @dataclass(frozen=True)
 class Workspace:
+    """`back_end` is what each modality of embeddings gets a copy of."""
+
     cache: Cache
     device: torch.device
     seed: int
+    back_end: BackEnd = field(default_factory=BackEnd)
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,8 @@ class Dataset:
         gallery: Closed-set eval trials for identification, if the eval trials are chimeric.
         populations: The scores that come from each set of people, if there are several.
         absent: Scores of matchers whose modality the corpus lacks.
-        folds: Cross-validate dev in this many parts, for want of an eval split.
+        folds: Cross-validate dev in this many parts, for want of an eval split. EVERY_TRIAL holds
+            people out in such a way that no trial is left untested.
         degraded: Dev's people again, with shorter probes and fewer enrolment samples. They teach
             the model what quality does, and are in no result.
     """
@@ -64,23 +72,32 @@ def training_dataset(
     rule: str,
     degrade: bool = True,
 ) -> Dataset:
-    """For a corpus, this fits the matchers. Any other modality gets a matcher of embeddings."""
+    """For a corpus, this fits the matchers."""
     if isinstance(source, ScoreFiles):
         dataset = dataset_of_scores(source.for_training(splits, workspace.seed), workspace)
         return replace(dataset, folds=source.folds)
     corpus = source.read(workspace.cache, workspace.seed)
-    matched = {VOICE, FACE, *(matcher.modality for matcher in matchers.values())}
-    embeddings = {m: EmbeddingMatcher(m) for m in corpus.modalities if m not in matched}
-    for name in embeddings:
-        if name in matchers or "." in name or hasattr(torch.nn.ModuleDict(), name):
-            raise InputError(f"{corpus.root}: a modality cannot be named '{name}'; rename it")
-    front_ends = {modality: front_end_for(modality) for modality in corpus.modalities}
-    everything = {**matchers, **embeddings}
-    matching = Matching(corpus, front_ends, everything, workspace.cache, workspace.device)
+    splits = [DEV] if corpus.cross_validated else splits
+    matching = matching_for(corpus, matchers, workspace)
     notes = matching.fit(splits, rule, workspace.seed)
     absent = [c for n, m in matchers.items() if n not in matching.matchers for c in m.columns(n)]
     dataset = dataset_of_corpus(matching, splits, source.trials, workspace.seed, degrade)
-    return replace(dataset, notes=dataset.notes + notes, absent=absent)
+    folds = EVERY_TRIAL if corpus.cross_validated else None
+    return replace(dataset, notes=dataset.notes + notes, absent=absent, folds=folds)
+
+
+def matching_for(corpus: Corpus, matchers: Mapping[str, Matcher], workspace: Workspace) -> Matching:
+    """With a matcher of embeddings for each modality that has none."""
+    matched = {VOICE, FACE, *(matcher.modality for matcher in matchers.values())}
+    others = [modality for modality in corpus.modalities if modality not in matched]
+    for name in others:
+        if name in matchers or "." in name or hasattr(torch.nn.ModuleDict(), name):
+            raise InputError(f"{corpus.root}: a modality cannot be named '{name}'; rename it")
+    embeddings = {m: EmbeddingMatcher(m, copy.deepcopy(workspace.back_end)) for m in others}
+    front_ends = {modality: front_end_for(modality) for modality in corpus.modalities}
+    return Matching(
+        corpus, front_ends, {**matchers, **embeddings}, workspace.cache, workspace.device
+    )
 
 
 def dataset_of_scores(splits: dict[str, Trials], workspace: Workspace) -> Dataset:

@@ -53,7 +53,7 @@ def degraded_protocols(
     random, pairs = np.random.default_rng(seed), protocol.pairs
     order = random.permutation(len(protocol.probes))
     tried = order < math.ceil(len(order) * MAX_TRIALS / len(pairs))
-    listed = protocol.listed if tried.all() else pairs[torch.from_numpy(tried)[pairs[:, 0]]]
+    fewer = protocol if tried.all() else protocol.take(torch.from_numpy(tried)[pairs[:, 0]])
     lengths, whole_in = np.divmod(order, ROUNDS)
     cropped = [
         _cropped(probe, usable, int(length) % CROP_LENGTHS) if is_tried else probe
@@ -63,7 +63,8 @@ def degraded_protocols(
         Protocol(
             enrolment,
             [protocol.probes[i] if whole_in[i] == turn else crop for i, crop in enumerate(cropped)],
-            listed,
+            fewer.listed,
+            fewer.labels,
         )
         for turn, enrolment in enumerate(_smaller_enrolments(protocol, usable, random))
     ]

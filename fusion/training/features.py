@@ -6,16 +6,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from fusion.datasets.partition import grouped
 from fusion.datasets.sample import Sample
 from fusion.errors import InputError, blaming
 from fusion.frontends.base import FrontEnd, Measures, Problem
 from fusion.io.cache import Cache, package_code, plugin_code
 from fusion.io.checkpoints import digest
+from fusion.io.media.embeddings import read_embeddings
 from fusion.matchers.base import Matcher, extract
+from fusion.matchers.embedding import EmbeddingMatcher
 from fusion.tensors import block_rows
 
 MAX_WORKERS = 16
@@ -53,6 +57,11 @@ class FeatureStore:
     cache: Cache
     device: torch.device
     _measured: dict[str, Measures] = field(default_factory=dict)
+    _vectors: dict[Sample, Tensor] = field(default_factory=dict)
+
+    def is_cached(self, name: str) -> bool:
+        """Embeddings are quicker to read again, so they are only held in memory."""
+        return not isinstance(self.matchers[name], EmbeddingMatcher)
 
     def recipe(self, name: str) -> str:
         matcher = self.matchers[name]
@@ -61,8 +70,12 @@ class FeatureStore:
 
     def prepare(self, samples: Iterable[Sample]) -> None:
         """Extract what the cache lacks, after checking every file that this will read."""
-        distinct = {sample.version: sample for sample in samples}
-        recipes = {name: self.recipe(name) for name in self.matchers}
+        by_modality = grouped(samples, lambda sample: sample.modality)
+        recipes = {name: self.recipe(name) for name in self.matchers if self.is_cached(name)}
+        for name in self.matchers.keys() - recipes:
+            self._hold(name, by_modality.get(self.matchers[name].modality, []))
+        wanted = {self.matchers[name].modality for name in recipes}
+        distinct = {s.version: s for m, own in by_modality.items() if m in wanted for s in own}
         workers = min(torch.get_num_threads(), MAX_WORKERS)
         budget = min(4 * block_rows(1, torch.empty(0, device=self.device)), MAX_VALUES // workers)
         with self.cache.lock(digest(recipes, sorted(distinct))):
@@ -79,6 +92,19 @@ class FeatureStore:
             with _threads(workers) as pool:
                 done = pool.map(lambda work: self._extract(*work), batches)
                 list(progress(done, "Extracting", len(batches)))
+
+    def _hold(self, name: str, samples: Sequence[Sample]) -> None:
+        new = (sample for sample in samples if sample not in self._vectors)
+        matcher, size = self.matchers[name], 0
+        for path, own in grouped(new, lambda sample: sample.path).items():
+            vectors = read_embeddings(path, [sample.key for sample in own])
+            size = size or getattr(matcher, "size_", 0) or len(vectors[0])
+            if odd := [(s, len(v)) for s, v in zip(own, vectors, strict=True) if len(v) != size]:
+                which = f"{odd[0][0].name} has" if odd[0][0].key else "it has"
+                others = f"other {matcher.modality} embeddings have {size}"
+                raise InputError(f"{path}: {which} {odd[0][1]} values, but {others}")
+            table = torch.from_numpy(np.stack(vectors))
+            self._vectors.update(zip(own, matcher.extract(table), strict=True))
 
     def _lacks(self, name: str, recipe: str, sample: Sample) -> bool:
         wanted = self.matchers[name].modality == sample.modality
@@ -103,16 +129,21 @@ class FeatureStore:
         return [digest(recipes[sample.modality], sample.version) for sample in samples]
 
     def measures(self, samples: Sequence[Sample]) -> dict[Sample, Measures]:
-        keys = dict(zip(samples, self._measure_keys(samples), strict=True))
+        measured = [sample for sample in samples if self.front_ends[sample.modality].measures]
+        keys = dict(zip(measured, self._measure_keys(measured), strict=True))
         for sample, key in keys.items():
-            if self.front_ends[sample.modality].measures and key not in self._measured:
+            if key not in self._measured:
                 if (stored := self.cache.read("measures", key)) is None:
                     self._extract({}, [sample])
                 else:
                     self._measured[key] = stored
-        return {sample: self._measured.get(key, {}) for sample, key in keys.items()}
+        return {
+            sample: self._measured[keys[sample]] if sample in keys else {} for sample in samples
+        }
 
     def reader(self, name: str) -> Callable[[Sample], Tensor | Problem]:
+        if not self.is_cached(name):
+            return self._vectors.__getitem__
         recipe = self.recipe(name)
 
         def read(sample: Sample) -> Tensor | Problem:

@@ -40,7 +40,7 @@ def with_tuned_matchers(dataset: Dataset, model: FusionModel, steps: int) -> Dat
         notes.append(note)
     count, degrade = len(dataset.splits[DEV]), dataset.degraded is not None
     scored = dataset_of_corpus(matching, list(dataset.splits), count, model.seed, degrade)
-    return replace(scored, notes=notes, absent=dataset.absent)
+    return replace(scored, notes=notes, absent=dataset.absent, folds=dataset.folds)
 
 
 def fused_loss(model: FusionModel, parts: Mapping[str, Trials], count: int, seed: int) -> Tensor:
@@ -129,7 +129,7 @@ class MatcherTuning:
         """`parts`, with the trials among these people alone, scored by the copies."""
         rows = self.protocol.without(set(self.people).difference(people))
         trials = self.parts[self.population].take(rows.to(self.matching.device))
-        among = replace(self.protocol, listed=self.protocol.pairs[rows])
+        among = self.protocol.take(rows)
         found = self.matching.score_in_training(self.name, copies, among)
         names = self.matching.matchers[self.name].columns(self.name)
         columns = trials.by_name() | dict(zip(names, found.T, strict=True))

@@ -4,21 +4,27 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from fusion.datasets.corpus import Corpus
 from fusion.datasets.protocol import Protocol, samples_of
-from fusion.datasets.sample import Sample
+from fusion.datasets.sample import Sample, versions
+from fusion.datasets.videos import refusals
 from fusion.errors import InputError, blaming
 from fusion.frontends.base import FrontEnd, Measures
+from fusion.frontends.takes import middle_take
 from fusion.io.cache import Cache, package_code
 from fusion.io.checkpoints import digest
+from fusion.matchers.back_end import AUTO
 from fusion.matchers.base import Matcher, problem_with
+from fusion.matchers.embedding import VectorMatcher
 from fusion.splits import BACKGROUND, DEV, matcher_folds
 from fusion.training.features import FeatureStore, Streamed
 from fusion.training.quality import trial_quality
+from fusion.training.recipes import choose_recipe
 from fusion.training.scoring import score_protocol
 from fusion.training.training_samples import training_samples
 from fusion.trials import Trials
@@ -60,13 +66,14 @@ class Matching:
     def problems(self) -> dict[str, str]:
         """The reason for each unusable sample that was met, by its label. Crops that were made
         for training are not the corpus's, and do not count."""
-        tested = {sample for p in self.corpus.protocols.values() for sample in p.samples}
-        return {
-            sample.label: reason
-            for reasons in reversed(self._reasons.values())
-            for sample, reason in reasons.items()
-            if reason and (sample in tested or sample.split == BACKGROUND)
+        found = {
+            s: why for own in reversed(self._reasons.values()) for s, why in own.items() if why
         }
+        tested = [sample for p in self.corpus.protocols.values() for sample in p.samples]
+        met = (
+            [*tested, *(sample for sample in found if sample.split == BACKGROUND)] if found else []
+        )
+        return {sample.label: reason for sample, reason in refusals(met, found).items()}
 
     def prepare(self, splits: Sequence[str], training: Sequence[Sample] = ()) -> None:
         protocols = [protocol for split in splits for protocol in self.corpus.split(split).values()]
@@ -81,23 +88,40 @@ class Matching:
         everything = list(dict.fromkeys(s for samples in self.training.values() for s in samples))
         for modality, front_end in self.front_ends.items():
             samples = [sample for sample in everything if sample.modality == modality]
-            fit = partial(front_end.fit, Streamed(lambda sample: sample.read(self.device), samples))
-            data = [sample.version for sample in samples]
+            read = Streamed(lambda sample: middle_take(sample.read(self.device)), samples)
+            fit, data = partial(front_end.fit, read), versions(samples)
             self.front_ends[modality] = self.cache.fitted(front_end, data, fit, self.device).eval()
         self.prepare(splits, everything)
         notes = []
         for name, samples in self.training.items():
-            fitted = self._fitted(name, samples)
-            if fitted.state_dict():
+            fitted = self._fitted(name, samples) if samples else self.matchers[name]
+            if samples and fitted.state_dict():
                 notes.append(self._cross_fit(name, samples, rule, seed))
             self.matchers[name] = fitted
+            if isinstance(fitted, VectorMatcher):
+                chosen = samples and DEV in splits and not self.corpus.cross_validated
+                why = self._choose_recipe(name, fitted) if chosen else ""
+                notes.append(f"{name} is scored with {fitted.back_end.description()}{why}.")
         self._check_background()
         return notes
+
+    def _choose_recipe(self, name: str, matcher: VectorMatcher) -> str:
+        copies = self.folds.get(name, [])
+        back_ends = [cast(VectorMatcher, one).back_end for _, one in [(set(), matcher), *copies]]
+        if AUTO not in matcher.back_end.settings().values():
+            return ""
+        [dev] = [p for p in self.corpus.split(DEV).values() if matcher.modality in p.modalities]
+        with blaming(f"{self.corpus.root}: the dev scores of {name}"):
+            recipe = choose_recipe(back_ends, dev, partial(self.score_in_training, name, copies))
+        for back_end in back_ends:
+            back_end.use(recipe)
+        return ", which dev trials chose"
 
     def with_tuned(self, name: str, matcher: Matcher, copies: Copies) -> "Matching":
         """Another, with these in the place of a fitted matcher and its held-out copies."""
         matchers = self.matchers | {name: matcher}
         tuned = Matching(self.corpus, self.front_ends, matchers, self.cache, self.device)
+        tuned.store = replace(self.store, matchers=tuned.matchers)
         tuned.folds, tuned.training = self.folds | {name: copies}, self.training
         tuned._check_background()
         return tuned
@@ -121,7 +145,7 @@ class Matching:
         return f"{note}. Dev trials were scored by copies that had not seen their people."
 
     def _fitted(self, name: str, samples: list[Sample]) -> Matcher:
-        data = self.store.recipe(name), [(s.subject, s.split, s.version) for s in samples]
+        data = self.store.recipe(name), versions(samples), [(s.subject, s.split) for s in samples]
         fit = partial(self._fit, name, samples)
         return self.cache.fitted(self.matchers[name], data, fit, self.device).eval()
 
@@ -191,8 +215,10 @@ class Matching:
             found = (problem_with(read(sample), name, matcher) for sample in new)
             return [problem.reason if problem else "" for problem in found]
 
-        if new:
-            key = self._key(name, matcher, [sample.version for sample in new])
+        if new and not self.store.is_cached(name):
+            known.update(zip(new, reasons(), strict=True))
+        elif new:
+            key = self._key(name, matcher, versions(new))
             known.update(zip(new, self.cache.value("problems", key, reasons), strict=True))
         return {sample: known[sample] for sample in samples if known[sample]}
 
@@ -218,6 +244,9 @@ class Matching:
             score = partial(score_protocol, name, matcher, part, features, self.device)
             if not cached:
                 return score()
+            if not self.store.is_cached(name):
+                with torch.no_grad():
+                    return score()
             evidence = [*part.enrolment.values(), *part.probes]
             files = [[(s.version, s in problems) for s in samples_of(e)] for e in evidence]
             key = self._key(name, matcher, files, len(part.probes), part.listed)
@@ -231,7 +260,7 @@ class Matching:
         seen = set().union(*(unseen for unseen, _ in copies))
         for unseen, matcher in copies:
             rows = protocol.without(seen - unseen)
-            scores[rows.to(self.device)] = by(matcher, replace(protocol, listed=pairs[rows]))
+            scores[rows.to(self.device)] = by(matcher, protocol.take(rows))
         return scores
 
     def _key(self, name: str, matcher: Matcher, *data: object) -> str:

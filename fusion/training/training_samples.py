@@ -4,6 +4,7 @@ from fusion.datasets.corpus import Corpus
 from fusion.datasets.sample import ENROL, Sample
 from fusion.errors import InputError, require_choice
 from fusion.matchers.base import Matcher
+from fusion.matchers.embedding import VectorMatcher
 from fusion.splits import BACKGROUND, DEV, EVAL
 
 
@@ -15,7 +16,11 @@ def training_samples(corpus: Corpus, matcher: Matcher, rule: str) -> list[Sample
     """
     require_choice("settings", "matcher_training", rule, ("unseen", "enrolment"))
     background = corpus.select(matcher.modality, split=BACKGROUND)
-    if rule == "enrolment":
+    enough = len({sample.subject for sample in background}) >= matcher.enough_subjects
+    has_dev = not corpus.cross_validated and any(split == DEV for split, _ in corpus.protocols)
+    if isinstance(matcher, VectorMatcher) and not has_dev:  # It can do without any.
+        return background if enough else []
+    if rule == "enrolment" and not corpus.paired:
         if background and (corpus.own_split or matcher.enough_subjects == 1):
             return background
         enrolment = corpus.select(matcher.modality, role=ENROL)
@@ -26,7 +31,7 @@ def training_samples(corpus: Corpus, matcher: Matcher, rule: str) -> list[Sample
     samples = [sample for sample in background if sample.subject not in tested_anywhere]
     if len({sample.subject for sample in samples}) < matcher.enough_subjects:
         samples += [sample for sample in dev if sample.subject not in tested]
-    if not samples:
+    if not samples and not isinstance(matcher, VectorMatcher):
         raise InputError(
             f"{corpus.root}: everyone with {matcher.modality} samples is in eval, so no matcher "
             "can be trained apart; add background people, or give matcher_training=enrolment"

@@ -9,7 +9,7 @@ import pytest
 import soundfile
 
 from fusion import InputError
-from fusion.io.media.audio import NoSound, check_audio, read_audio
+from fusion.io.media.audio import check_audio, read_audio
 from tests.support import voiced
 
 RATE = 48_000
@@ -86,7 +86,7 @@ def test_the_sound_of_a_video_that_outlasts_it(container, codec, tmp_path):
 def test_a_video_without_sound_is_told_from_a_damaged_one(tmp_path):
     path = record(tmp_path / "a.mp4", "mp4", None, video_seconds=1)
     for function in (check_audio, read_audio):
-        with pytest.raises(NoSound, match="a.mp4: it has no audio stream"):
+        with pytest.raises(InputError, match="a.mp4: it has no audio stream"):
             function(path, None)
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(InputError, match="a.mp4: it is damaged"):

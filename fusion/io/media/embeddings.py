@@ -1,4 +1,4 @@
-"""Vectors that another system computed, as .npy or .npz."""
+"""Vectors that another system computed, as .npy, .npz or Kaldi's .ark."""
 
 import io
 import math
@@ -14,57 +14,87 @@ import numpy as np
 from numpy.lib import format as npy
 
 from fusion.errors import InputError, blaming
+from fusion.io.media.ark import ark_entries
 
 SUFFIXES = (".npy", ".npz")
 MAX_VALUES = 1_000_000
 MAX_BYTES = 16 * MAX_VALUES + 2**16  # Of the widest numbers, and their header.
+MAX_ARCHIVE_BYTES = 2**34
 FAULTS = (ValueError, EOFError, BadZipFile, zlib.error, TokenError)
+OFFSET = "@"  # A key that begins with this is a place in an ark.
 _reading = Lock()
 
 
+class Archive:
+    """The vectors of one file, each of which is read once."""
+
+    def __init__(self, path: Path) -> None:
+        self.vectors: dict[str, np.ndarray] = {}
+        self.zip = ZipFile(path) if path.suffix.lower() == ".npz" else None
+        members = self.zip.filelist if self.zip else []
+        if max(path.stat().st_size, sum(m.file_size for m in members)) > MAX_ARCHIVE_BYTES:
+            raise InputError(f"it is past the limit of {MAX_ARCHIVE_BYTES >> 30} GiB")
+        # The other methods unpack a whole block at once, however large it is.
+        if any(member.compress_type not in (ZIP_STORED, ZIP_DEFLATED) for member in members):
+            raise InputError("NumPy did not pack it; save it with numpy.savez")
+        self.keys = [member.filename.removesuffix(".npy") for member in members]
+        for key, offset, vector in () if self.zip else ark_entries(path.read_bytes()):
+            self.keys.append(key)
+            self.vectors[key] = self.vectors[f"{OFFSET}{offset}"] = vector
+
+    def read(self, key: str) -> np.ndarray:
+        key = key or (self.keys[0] if len(self.keys) == 1 else "")
+        if key not in self.vectors:
+            if not self.zip:
+                raise InputError(f"it has no vector at '{key}'")
+            if f"{key}.npy" not in self.zip.NameToInfo:
+                raise InputError(f"it has no array '{key}'; name one in the manifest's key column")
+            with _reading, self.zip.open(f"{key}.npy") as file:
+                self.vectors[key] = _parse(file, key)
+        return self.vectors[key].astype(np.float32)
+
+
 @lru_cache(maxsize=4)
-def _archive(path: Path, version: int) -> ZipFile:
-    """Kept open, since opening costs time in proportion to the number of vectors."""
-    archive = ZipFile(path)
-    # The other methods unpack a whole block at once, however large it is.
-    if any(member.compress_type not in (ZIP_STORED, ZIP_DEFLATED) for member in archive.filelist):
-        raise InputError("NumPy did not pack it; save it with numpy.savez")
-    return archive
+def _archive(path: Path, version: int) -> Archive:
+    return Archive(path)
 
 
 def archive_keys(path: Path) -> list[str]:
     with blaming(path, *FAULTS):
-        names = _archive(path, path.stat().st_ctime_ns).namelist()
-    return [name.removesuffix(".npy") for name in names]
+        return _archive(path, path.stat().st_ctime_ns).keys
+
+
+def read_embeddings(path: Path, keys: list[str]) -> list[np.ndarray]:
+    """For each key, that array of an archive or, for an empty one, the file's only array."""
+    with blaming(path, *FAULTS):
+        if path.suffix.lower() != ".npy":
+            return list(map(_archive(path, path.stat().st_ctime_ns).read, keys))
+        with path.open("rb") as file:
+            return [_parse(file, "it").astype(np.float32)] * len(keys)
 
 
 def read_embedding(path: Path, key: str = "") -> np.ndarray:
-    """One vector: the only array of a file, or the array `key` of an archive."""
-    with blaming(path, *FAULTS), _reading, _open(path, key) as file:
-        array = io.BytesIO(file.read(MAX_BYTES))
-        is_first_version = npy.read_magic(array) == (1, 0)
-        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-        shape, _, dtype = read_header(array)
-        name, size = key or "it", math.prod(shape)
-        if sum(length != 1 for length in shape) != 1 or dtype.kind not in "fiu":
-            raise InputError(f"{name} has shape {shape}, not that of one vector")
-        if size > MAX_VALUES:
-            raise InputError(f"{name} has {size:,} values, past the limit of {MAX_VALUES:,}")
-        values = array.read(size * dtype.itemsize)
-        if len(values) != size * dtype.itemsize:
-            raise InputError(f"{name} is cut short")
-        return np.frombuffer(values, dtype).astype(np.float32)
+    return read_embeddings(path, [key])[0]
 
 
-def _open(path: Path, key: str) -> IO[bytes]:
-    if path.suffix.lower() == ".npy":
-        return path.open("rb")
-    archive = _archive(path, path.stat().st_ctime_ns)
-    if not key and len(archive.filelist) == 1:
-        return archive.open(archive.filelist[0])
-    try:
-        return archive.open(f"{key}.npy")
-    except KeyError:
-        raise InputError(
-            f"it has no array '{key}'; name one in the manifest's key column"
-        ) from None
+def _parse(file: IO[bytes], name: str) -> np.ndarray:
+    data = file.read(MAX_BYTES)
+    start = data.find(b"\n", 10) + 1
+    shape, dtype = _header(data[:start])
+    size = math.prod(shape)
+    if sum(length != 1 for length in shape) != 1 or dtype.kind not in "fiu":
+        raise InputError(f"{name} has shape {shape}, not that of one vector")
+    if size > MAX_VALUES:
+        raise InputError(f"{name} has {size:,} values, past the limit of {MAX_VALUES:,}")
+    if len(data) < start + size * dtype.itemsize:
+        raise InputError(f"{name} is cut short")
+    return np.frombuffer(data, dtype, size, start)
+
+
+@lru_cache(maxsize=16)
+def _header(data: bytes) -> tuple[tuple[int, ...], np.dtype]:
+    """Most of the time of reading a vector, and the same for all of a system's."""
+    is_first_version = npy.read_magic(file := io.BytesIO(data)) == (1, 0)
+    read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    shape, _, dtype = read(file)
+    return shape, dtype

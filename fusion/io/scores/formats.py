@@ -32,6 +32,7 @@ SCORE_FORMATS = {
 KEY_FORMATS = {
     "kaldi": "claim probe label",
     "voxceleb": "label claim probe",
+    "unlabelled": "claim probe",
     "asvspoof": "claim probe attack label",
     "asvspoof2019_cm": "claim probe environment attack cm_label",
     "asvspoof2021_la": "claim probe codec transmission attack cm_label trim subset",

@@ -88,6 +88,16 @@ def read_key(path: Path, format: str | Sequence[str] = "auto") -> ScoreFile:
     return key
 
 
+def read_pairs(path: Path, format: str | Sequence[str] = "auto") -> pl.DataFrame:
+    """A key whose claims and probes are samples. It need have no labels."""
+    if isinstance(format, str):
+        require_choice("data", "key_format", format, KEY_FORMAT_NAMES)
+    frame = _read_file(path, Reading(format, is_key=True)).frame
+    if not {"claim", "probe"} <= set(frame.columns):
+        raise InputError(f"{path}: name its columns with data.key_format=, as in [claim,probe]")
+    return frame
+
+
 def _read_file(path: Path, reading: Reading, one_class: bool = False) -> ScoreFile:
     if path.suffix.lower() == ".npy":
         return shapes.read_array(path, reading)

@@ -1,5 +1,6 @@
 """Recordings, known by their content. FFmpeg decodes all but the few that it would get wrong."""
 
+import math
 from pathlib import Path
 from types import ModuleType
 
@@ -16,19 +17,22 @@ SUFFIXES = (
 )
 
 
-class NoSound(InputError):
-    """A file without an audio stream, such as a silent video."""
+def has_sound(path: Path) -> bool:
+    with blaming(path):
+        return _decoder(path).read_header(path) is not None
 
 
-def check_audio(path: Path, channel: int | None) -> int:
+def check_audio(path: Path, channel: int | None, most_seconds: float = math.inf) -> int:
     """Refuse what can be seen to be wrong without decoding, and estimate its number of values."""
     header = _checked_header(path, channel)
     with blaming(path):
         seconds = ffmpeg.measure(path) if header.seconds is None else header.seconds
-        return round(seconds * header.rate) * header.channels
+        return round(min(seconds, most_seconds) * header.rate) * header.channels
 
 
-def read_audio(path: Path, channel: int | None = None) -> tuple[np.ndarray, int]:
+def read_audio(
+    path: Path, channel: int | None = None, most_seconds: float = math.inf
+) -> tuple[np.ndarray, int]:
     """The samples (channels, samples) of one channel, numbered from 0, or of all; their rate."""
     header = _checked_header(path, channel)
     with blaming(path):
@@ -38,6 +42,8 @@ def read_audio(path: Path, channel: int | None = None) -> tuple[np.ndarray, int]
             frames += len(block)
             check_length(frames / header.rate)
             blocks.append(block.T[chosen])
+            if frames >= most_seconds * header.rate:
+                break
         samples = np.concatenate(blocks, 1)
         if not np.isfinite(samples.sum()):
             raise InputError("the recording has samples that are not finite")
@@ -51,7 +57,7 @@ def _checked_header(path: Path, channel: int | None) -> Header:
         if header := _decoder(path).read_header(path):
             header.check(channel)
             return header
-    raise NoSound(f"{path}: it has no audio stream")
+    raise InputError(f"{path}: it has no audio stream")
 
 
 def _decoder(path: Path) -> ModuleType:

@@ -1,0 +1,44 @@
+"""A video as a recording and a few photographs of one occasion."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from fusion.datasets.sample import VIDEO, VIDEO_PARTS, Sample
+from fusion.frontends.base import FACE, VOICE
+from fusion.frontends.face import NO_FACE
+from fusion.frontends.speech_quality import NO_SPEECH
+
+ABSENCES = NO_FACE.reason, NO_SPEECH.reason
+
+
+def sound_and_picture(samples: Iterable[Sample]) -> list[Sample]:
+    """Each video becomes its soundtrack, and the first part of its picture."""
+    found = []
+    for sample in samples:
+        modalities = (VOICE, FACE) if sample.modality == VIDEO else ()
+        found += [replace(sample, modality=m, part=0) for m in modalities] or [sample]
+    return found
+
+
+def with_all_parts(samples: Sequence[Sample]) -> list[Sample]:
+    """A probe or an enrolment has the best face from each part of a video."""
+    found = []
+    for sample in samples:
+        parts = range(VIDEO_PARTS) if sample.part == 0 and sample.modality == FACE else ()
+        found += [replace(sample, part=part) for part in parts] or [sample]
+    return found
+
+
+def refusals(samples: Sequence[Sample], problems: Mapping[Sample, str]) -> dict[Sample, str]:
+    """The problems that fail a probe.
+
+    A video may lack speech or a face, which is then a missing modality. One good face is enough.
+    """
+    usable = {(sample.path, sample.modality) for sample in samples if sample not in problems}
+    return {
+        sample: problems[sample]
+        for sample in samples
+        if sample in problems
+        if sample.part is None
+        or not (problems[sample] in ABSENCES or (sample.path, sample.modality) in usable)
+    }

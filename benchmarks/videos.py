@@ -37,7 +37,7 @@ def write_video(
         voice = None if sound is None else container.add_stream("aac", rate, layout="mono")
         if frames:
             picture = container.add_stream("libx264", FRAME_RATE, {"crf": "18", "g": "8"})
-            picture.width, picture.height = frames[0].size
+            picture.codec_context.width, picture.codec_context.height = frames[0].size
             picture.set_display_rotation(turn)
             for frame in [*map(av.VideoFrame.from_image, frames), None]:
                 container.mux(picture.encode(frame))

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
@@ -99,7 +99,7 @@ def _session_in(key: str) -> str:
 
 def named_by_keys(samples: list[Sample]) -> list[Sample]:
     """Rows of a manifest that share an archive get names and sessions, as if it were a folder."""
-    rows = [s for s in samples if s.key and PurePosixPath(s.name).suffix.lower() == ".npz"]
+    rows = [s for s in samples if s.key and s.name.lower().endswith(".npz")]
     archives = grouped(rows, lambda sample: (sample.path, sample.modality))
     shared = {where for where, theirs in archives.items() if len({s.key for s in theirs}) > 1}
     renamed = {}

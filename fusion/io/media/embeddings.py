@@ -2,13 +2,14 @@
 
 import io
 import math
+import os
+import struct
 import zlib
 from functools import lru_cache
 from pathlib import Path
 from threading import Lock
 from tokenize import TokenError
-from typing import IO
-from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 import numpy as np
 from numpy.lib import format as npy
@@ -20,8 +21,9 @@ SUFFIXES = (".npy", ".npz")
 MAX_VALUES = 1_000_000
 MAX_BYTES = 16 * MAX_VALUES + 2**16  # Of the widest numbers, and their header.
 MAX_ARCHIVE_BYTES = 2**34
-FAULTS = (ValueError, EOFError, BadZipFile, zlib.error, TokenError)
+FAULTS = (ValueError, EOFError, BadZipFile, zlib.error, struct.error, TokenError)
 OFFSET = "@"  # A key that begins with this is a place in an ark.
+NAME_LENGTHS_AT = 26  # In a zip member's header, which the name, extras and content follow.
 _reading = Lock()
 
 
@@ -49,9 +51,20 @@ class Archive:
                 raise InputError(f"it has no vector at '{key}'")
             if f"{key}.npy" not in self.zip.NameToInfo:
                 raise InputError(f"it has no array '{key}'; name one in the manifest's key column")
-            with _reading, self.zip.open(f"{key}.npy") as file:
-                self.vectors[key] = _parse(file, key)
+            self.vectors[key] = _parse(self._content(self.zip.getinfo(f"{key}.npy")), key)
         return self.vectors[key].astype(np.float32)
+
+    def _content(self, member: ZipInfo) -> bytes:
+        """Opening a member takes ten times as long as finding its bytes, if they are not packed."""
+        assert self.zip and self.zip.fp
+        with _reading:
+            self.zip.fp.seek(member.header_offset + NAME_LENGTHS_AT)
+            self.zip.fp.seek(sum(struct.unpack("<2H", self.zip.fp.read(4))), os.SEEK_CUR)
+            data = self.zip.fp.read(min(member.compress_size, MAX_BYTES))
+            if member.compress_type == ZIP_STORED and zlib.crc32(data) == member.CRC:
+                return data
+            with self.zip.open(member) as file:
+                return file.read(MAX_BYTES)
 
 
 @lru_cache(maxsize=4)
@@ -70,15 +83,14 @@ def read_embeddings(path: Path, keys: list[str]) -> list[np.ndarray]:
         if path.suffix.lower() != ".npy":
             return list(map(_archive(path, path.stat().st_ctime_ns).read, keys))
         with path.open("rb") as file:
-            return [_parse(file, "it").astype(np.float32)] * len(keys)
+            return [_parse(file.read(MAX_BYTES), "it").astype(np.float32)] * len(keys)
 
 
 def read_embedding(path: Path, key: str = "") -> np.ndarray:
     return read_embeddings(path, [key])[0]
 
 
-def _parse(file: IO[bytes], name: str) -> np.ndarray:
-    data = file.read(MAX_BYTES)
+def _parse(data: bytes, name: str) -> np.ndarray:
     start = data.find(b"\n", 10) + 1
     shape, dtype = _header(data[:start])
     size = math.prod(shape)

@@ -30,7 +30,7 @@ def check_video(path: Path) -> int:
     """Refuse what can be seen to be wrong without decoding, and estimate a frame's values."""
     with blaming(path), path.open("rb") as file, open_container(file) as container:
         track = _picture(container)
-        return 3 * min(track.width * track.height, 4 * WORKING_SIDE**2) if track else 0
+        return 3 * min(_pixels(track), 4 * WORKING_SIDE**2) if track else 0
 
 
 def read_frames(path: Path, shares: Iterable[float]) -> list[np.ndarray]:
@@ -57,7 +57,7 @@ def _picture(container: InputContainer) -> av.VideoStream | None:
     tracks = (t for t in container.streams.video if not t.disposition & t.disposition.attached_pic)
     if (track := next(tracks, None)) and not track.codec_context:
         raise InputError("its pictures are of a kind that cannot be decoded")
-    if track and track.width * track.height > MAX_MEGAPIXELS * 1e6:
+    if track and _pixels(track) > MAX_MEGAPIXELS * 1e6:
         raise InputError(f"it is larger than the limit of {MAX_MEGAPIXELS} megapixels")
     return track
 
@@ -76,3 +76,7 @@ def _upright(frame: av.VideoFrame, track: av.VideoStream) -> np.ndarray:
     width, height = (max(1, round(side / reduction)) for side in (width, height))
     pixels = frame.to_ndarray(format="rgb24", interpolation="AREA", width=width, height=height)
     return np.rot90(pixels, round(frame.rotation / 90)).transpose(2, 0, 1) / np.float32(255)
+
+
+def _pixels(track: av.VideoStream) -> int:
+    return track.codec_context.width * track.codec_context.height

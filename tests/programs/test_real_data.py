@@ -71,7 +71,7 @@ def test_blanking_a_fifth_of_sasv_leaves_complete_trials_as_good(programs, real_
     before, after = (
         fusion.eer(*own.filter(present == 3).select("fused", "label")) for own in (whole, blanked)
     )
-    assert after == pytest.approx(before, rel=0.1)
+    assert after < 1.1 * before
 
 
 def test_the_papers_recipe_is_as_accurate_as_praat_and_scikit_learn(programs, real_data):

@@ -11,10 +11,14 @@ Measures = dict[str, float]
 
 @dataclass(frozen=True)
 class Wants:
-    """The form in which a matcher takes its samples: recordings' rate, or photographs' colour."""
+    """The form in which a matcher takes its samples: recordings' rate, or photographs' colour.
+
+    `five_point` is the 112 × 112 frame of ArcFace, with the photograph's own exposure.
+    """
 
     sample_rate: int = 8000
     colour: bool = False
+    five_point: bool = False
 
 
 @dataclass(frozen=True)

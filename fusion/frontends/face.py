@@ -18,6 +18,12 @@ from fusion.registry import empty_buffer
 HEIGHT, WIDTH = 112, 92
 #: Where the landmarks go, as shares of the width and height: from hairline to chin and ear to ear.
 PLACES = ((0.31, 0.44), (0.69, 0.44), (0.5, 0.605), (0.335, 0.76), (0.665, 0.76))
+FIVE_POINT_SIDE = 112
+#: Where ArcFace and SFace have the landmarks, with the first pixel's centre at 0.
+FIVE_POINTS = (
+    38.2946 + 51.6963j, 73.5318 + 51.5014j, 56.0252 + 71.7366j, 41.5493 + 92.3655j,
+    70.7299 + 92.2041j,
+)  # fmt: skip
 LEVEL, DEVIATION = 0.5, 0.15  # Of the face's grey levels: room for three deviations each way.
 LOOKED_AT = 100  # Training photographs.
 MISSED = 0.01  # If the finder misses a greater share of a corpus of crops, their frames are kept.
@@ -35,10 +41,12 @@ LOG_PIXELS, LOG_SHARPNESS = "log_pixels", "log_sharpness"
 
 
 class Face(NamedTuple):
-    """A framed face (channels, height, width), and its width in pixels in the photograph."""
+    """A framed face (channels, height, width), and its width and landmarks in the photograph."""
 
     image: Tensor
     width: float
+    photograph: Tensor
+    landmarks: Tensor
 
 
 class FaceFrontEnd(FrontEnd, name="face_front_end"):
@@ -118,7 +126,8 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
         return {LOG_PIXELS: math.log(sample.width), LOG_SHARPNESS: math.log(detail(sample.image))}
 
     def batch(self, samples: Sequence[Face], wants: Wants) -> list[Tensor]:
-        return [as_wanted(face.image, wants) for face in samples]
+        images = (_five_point(face) if wants.five_point else face.image for face in samples)
+        return [as_wanted(image, wants) for image in images]
 
     def _cleaned(self, image: Tensor) -> Face | Problem:
         found = self._crop(image, self.crop_size_) if self.crop_size_ else _aligned_face(image)
@@ -134,21 +143,22 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
         if grain(face) > self.most_grain_:
             return Problem("the face is too noisy")
         deviation, mean = torch.std_mean(middle(face), correction=0)
-        return Face(((face - mean) * (DEVIATION / deviation) + LEVEL).clamp(0, 1), found.width)
+        return found._replace(image=((face - mean) * (DEVIATION / deviation) + LEVEL).clamp(0, 1))
 
     def _crop(self, image: Tensor, size: list[int]) -> Face | Problem:
         """The image framed as the training crops were, if it shows what they did."""
         if list(image.shape[1:]) != size:
             image = without_padding(image)
-        usual_width = face_width(_points(image, self.places_, *image.shape[1:]))
+        usual = _points(image, self.places_, *image.shape[1:])
+        as_it_is = Face(image, face_width(usual), image, usual)
         if layout(image) @ self.mean_layout >= SURE_LIKENESS:
-            return Face(image, usual_width)
+            return as_it_is
         faces = find_faces(image)
         if len(faces) > 1:
             return SEVERAL_FACES
-        if faces and (width := face_width(faces[0])) < LOOSE * usual_width:
-            return Face(_framed(image, faces[0], self.places_, *size), width)
-        return Face(image, usual_width) if faces or fills_frame(image) else NO_FACE
+        if faces and (width := face_width(faces[0])) < LOOSE * as_it_is.width:
+            return Face(_framed(image, faces[0], self.places_, *size), width, image, faces[0])
+        return as_it_is if faces or fills_frame(image) else NO_FACE
 
 
 def as_wanted(image: Tensor, wants: Wants) -> Tensor:
@@ -160,7 +170,13 @@ def _aligned_face(image: Tensor) -> Face | Problem:
     faces = find_faces(image)
     if len(faces) != 1:
         return SEVERAL_FACES if faces else NO_FACE
-    return Face(_framed(image, faces[0], PLACES, HEIGHT, WIDTH), face_width(faces[0]))
+    framed = _framed(image, faces[0], PLACES, HEIGHT, WIDTH)
+    return Face(framed, face_width(faces[0]), image, faces[0])
+
+
+def _five_point(face: Face) -> Tensor:
+    places = face.landmarks.new_tensor(FIVE_POINTS) + (0.5 + 0.5j)  # Our 0 is the pixel's corner.
+    return aligned(face.photograph, face.landmarks, places, FIVE_POINT_SIDE, FIVE_POINT_SIDE)
 
 
 def _framed(

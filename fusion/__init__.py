@@ -21,6 +21,7 @@ _EXPORTS = {
     "frontends.base": "Wants",
     "matchers.back_end": "BackEnd",
     "matchers.base": "Matcher",
+    "matchers.encoders.matcher": "FaceEncoder VoiceEncoder",
     "matchers.face.nmf": "NMF",
     "matchers.spectrum.gmm": "GMM",
     "frontends.speech": "track_pitch",

@@ -6,6 +6,7 @@ defaults:
 
 model: null
 seed: null
+encoders: null
 plugins: []
 
 hydra:

@@ -19,6 +19,7 @@ from fusion.frontends.base import Measures
 from fusion.io.checkpoints import digest, load_tensors, restore, save_module, save_tensors, unpack
 from fusion.io.run_folder import BEST, MODEL_FILE
 from fusion.matchers.base import Matcher, extract, problem_with
+from fusion.matchers.encoders.saved import relocate
 from fusion.model.network import FusionNetwork
 from fusion.model.tree import FUSED
 from fusion.registry import RegisteredModule
@@ -177,6 +178,13 @@ class System(RegisteredModule, name="system"):
             return Verdict(math.nan, False, steps, reasons)
         return Verdict(llr, bool(decisions.accept), steps, reasons)
 
+    def features(self, channel: int | str | None = None, **files: Files) -> dict[str, list[Tensor]]:
+        """What each matcher enrols and scores, for a training loop of your own."""
+        features, _, problems = self._acquire(files, channel)
+        if problems:
+            raise InputError(next(iter(problems.values()))[1])
+        return features
+
     def matcher_digests(self) -> dict[str, str]:
         return {name: digest(sorted(m.state_dict().items())) for name, m in self.matchers.items()}
 
@@ -214,13 +222,22 @@ def model_path(run: File) -> Path:
     return path / MODEL_FILE if path.is_dir() else path
 
 
-def load(run: File, device: str | torch.device = "cpu") -> System:
-    """The system that a run folder or a model file holds."""
+def load(
+    run: File,
+    device: str | torch.device = "cpu",
+    encoders: Mapping[str, File | nn.Module] | None = None,
+) -> System:
+    """The system that a run folder or a model file holds.
+
+    `encoders` gives, by its matcher's name, a network's file that has moved, or the module that is
+    to hold a network's saved weights.
+    """
     checkpoint = load_tensors(path := model_path(run))
     with blaming(path):
         description, state = unpack(checkpoint)
         if description["part"] != System.registered_name:
             raise InputError("it is not a model")
+        relocate(description["settings"]["matchers"], encoders or {})
         rebuild = format1.restore_system if checkpoint.version == 1 else restore
         system = rebuild(description, state)
     return system.to(choose_device(device)).eval()

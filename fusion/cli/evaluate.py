@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from hydra.utils import instantiate
 from omegaconf import DictConfig
 
 from fusion import format1
@@ -32,7 +33,8 @@ def run(cfg: DictConfig) -> None:
         with blaming("plugins", ImportError):
             importlib.import_module(str(module))
     paths = _named_runs(settings["model"])
-    systems = {name: load(path, settings["device"]) for name, path in paths.items()}
+    encoders = instantiate(settings["encoders"], _convert_="all")
+    systems = {name: load(path, settings["device"], encoders) for name, path in paths.items()}
     first = next(iter(systems.values()), None)
     point = OperatingPoint(**settings["operating_point"])
     for system in systems.values():

@@ -14,8 +14,11 @@ from fusion.frontends.speech import Recording
 from fusion.matchers.base import extract, problem_with
 from tests.support import tensor
 
+#: The encoders need a network, and have their own tests.
+CONFIGURED = sorted(set(CONF.glob("matchers/*.yaml")) - set(CONF.glob("matchers/*_encoder.yaml")))
 
-@pytest.fixture(params=sorted(CONF.glob("matchers/*.yaml")), ids=lambda path: path.stem)
+
+@pytest.fixture(params=CONFIGURED, ids=lambda path: path.stem)
 def matcher(request):
     settings = OmegaConf.create({"seed": 0, "matchers": OmegaConf.load(request.param)})
     [found] = build_matchers(plain(settings)).values()

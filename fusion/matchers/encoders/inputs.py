@@ -20,7 +20,7 @@ LONGEST_SECONDS = 60  # Taken at once, which bounds a network's memory.
 
 
 class Input(NamedTuple):
-    """`shape` is that of one sample. Time, if it has any, comes first, with `rate` steps a second."""
+    """`shape` is one sample's. Any time in it comes first, with `rate` steps a second."""
 
     make: Callable[[Tensor], Tensor]
     shape: Shape
@@ -44,8 +44,8 @@ def speech_alone(speech: Speech) -> list[Tensor]:
 
 def wespeaker_filter_bank(waveform: Tensor) -> Tensor:
     """Kaldi's log energies (frames, 80) of 16-bit samples, less their mean over time."""
-    fbank = import_torchaudio().compliance.kaldi.fbank
     with torch.device("cpu"):  # It makes its filters on the default device, and then moves them.
+        fbank = import_torchaudio().compliance.kaldi.fbank
         energies = fbank(32768 * waveform[None], num_mel_bins=MEL_BINS, window_type="hamming")
     return energies - energies.mean(0)
 

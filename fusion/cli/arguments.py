@@ -10,7 +10,8 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from fusion.errors import InputError
 
 PATHS = re.compile(
-    r"\+*(data\.(dev|eval|key|root|pairs)|output|model|cache|hydra\.(run|sweep)\.dir)"
+    r"\+*(data\.(dev|eval|key|root|pairs)|output|model|cache|hydra\.(run|sweep)\.dir"
+    r"|encoders|matchers\.\w+\.model)"
 )
 #: An item of a list or a mapping that is not quoted already, after the name that it may have.
 ITEM = re.compile(r"""\s*(?:(?P<name>[^\[\]{},:'"/\\]+):(?![/\\]{2}|\\)\s*)?(?P<item>'[^']*'|"[^"]*"|[^\[\]{},]+|(?=[\[{]))""")  # fmt: skip # noqa: E501

@@ -81,6 +81,7 @@ def training_dataset(
     matching = matching_for(corpus, matchers, workspace)
     notes = matching.fit(splits, rule, workspace.seed)
     absent = [c for n, m in matchers.items() if n not in matching.matchers for c in m.columns(n)]
+    absent += [] if "prosody" in matchers else ["prosody.*"]  # The usual topologies name it.
     dataset = dataset_of_corpus(matching, splits, source.trials, workspace.seed, degrade)
     folds = EVERY_TRIAL if corpus.cross_validated else None
     return replace(dataset, notes=dataset.notes + notes, absent=absent, folds=folds)

@@ -298,11 +298,11 @@ def test_a_run_knows_its_encoders(programs, corpus, networks, tmp_path):
     sha256 = hashlib.sha256((networks / "speaker.onnx").read_bytes()).hexdigest()
     assert sha256.encode() in (run / "model.safetensors").read_bytes()
 
-    moved = (tmp_path / "speaker.onnx").rename(tmp_path / "moved.onnx")
+    moved = (tmp_path / "speaker.onnx").rename(tmp_path / "móved (1).onnx")
     assert "speaker.onnx is missing; say where it is" in refusal(fusion.load, run)
     again = fusion.load(run, encoders={"voice_encoder": moved})
     assert again.verify(template, voice=files[5]).llr == verdict.llr
-    evaluated = programs.evaluate(f"model={run}", "encoders={voice_encoder:moved.onnx}")
+    evaluated = programs.evaluate(f"model={run}", "encoders={voice_encoder:móved (1).onnx}")
     assert evaluated.measure() == run.measure()
     shutil.copy(networks / "beside.onnx", tmp_path / "speaker.onnx")
     assert "other weights" in refusal(fusion.load, run)
@@ -316,6 +316,13 @@ def test_features_are_cached_by_the_hash(networks, tmp_path):
         for path in (*paths, networks / "other.pt2")
     )
     assert first == copied != other
+
+
+def test_a_modules_own_settings_key_the_cache():
+    networks = Witness(), Witness(), Witness()
+    networks[2].gain = 2
+    first, same, other = (digest(fusion.FaceEncoder(n, "sface").encoder_state()) for n in networks)
+    assert first == same != other
 
 
 @pytest.fixture(scope="module")
@@ -347,7 +354,7 @@ def test_a_module_trains_in_a_plain_loop_and_is_saved(trainable, corpus, tmp_pat
     encoder, losses = system.matchers["voice_encoder"], []
     rows, optimiser = (
         system.features(voice=files)["voice_encoder"],
-        torch.optim.Adam(network.parameters(), 1e-3),
+        torch.optim.Adam(network.parameters(), 1e-5),
     )
     for _ in range(4):
         scores = encoder([rows[4], rows[10]], [encoder.enrol(rows[:4])])

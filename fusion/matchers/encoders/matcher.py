@@ -1,5 +1,6 @@
 """Matchers that embed each sample with a neural network."""
 
+import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
@@ -47,7 +48,7 @@ class Encoder(VectorMatcher):
         self.shape: Shape | None = None
         if isinstance(model, nn.Module):
             self.network, self.sha256 = model.eval(), None
-            self.model: Any = {"module": type(model).__name__, "layers": repr(model)}
+            self.model: Any = {"module": type(model).__name__, "layers": _layers(model)}
         elif isinstance(model, str | os.PathLike):
             self.network = file = NetworkFile(os.fspath(model), sha256)
             self.model, self.sha256, self.shape = file.name, file.sha256, file.shape
@@ -141,6 +142,17 @@ class FaceEncoder(Encoder, name="face_encoder"):
     modality = FACE
     wants = Wants(colour=True, five_point=True)
     known_inputs = inputs.FACE_INPUTS
+
+
+def _layers(network: nn.Module) -> str:
+    """Stands for a module's layout and settings in cache keys, which its weights alone do not."""
+    layers = [
+        (type(layer).__name__, name, value)
+        for layer in network.modules()
+        for name, value in vars(layer).items()
+        if isinstance(value, int | float | str) and name != "training"
+    ]
+    return hashlib.sha256(f"{network}{layers}".encode()).hexdigest()
 
 
 def _written(shape: Shape) -> str:

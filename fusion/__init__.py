@@ -26,7 +26,10 @@ _EXPORTS = {
     "matchers.spectrum.gmm": "GMM",
     "frontends.speech": "track_pitch",
     "io.scores.reader": "read_trials",
-    "verifier": "System Template load",
+    "verifier.system": "System load",
+    "verifier.template": "Template",
+    "verifier.verdict": "Verdict",
+    "classifier": "FusionClassifier",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 __all__ = sorted(_HOMES)

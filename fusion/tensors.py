@@ -1,7 +1,7 @@
 """Tensor primitives that several layers need."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,8 +63,19 @@ def soft_clamp(x: Tensor, low: Tensor, high: Tensor, reach: Tensor | float) -> T
 
 
 def as_tensor(values: Any) -> Tensor:
-    """A tensor as it is, on its device; anything else on the CPU."""
-    return values if isinstance(values, Tensor) else torch.as_tensor(values, device="cpu")
+    """A tensor as it is, on its device. An array, a list, a series or a frame goes to the CPU."""
+    if isinstance(values, Tensor):
+        return values
+    if isinstance(values, Mapping):
+        return torch.stack([as_tensor(column).double() for column in values.values()], 1)
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind not in "biuf":  # None and pandas's NA are missing values.
+            missing = values.isna() if hasattr(values, "isna") else False
+            array = np.where(missing, np.nan, array.astype(object)).astype(np.float64)
+        return torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"expected numbers, not this {type(values).__name__}: {error}") from None
 
 
 def permutation(count: int, seed: int, device: torch.device) -> Tensor:

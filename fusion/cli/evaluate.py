@@ -23,7 +23,7 @@ from fusion.evaluation.results import (
 from fusion.io.scores.reading import as_list, as_path
 from fusion.metrics.costs import OperatingPoint
 from fusion.splits import EVAL
-from fusion.verifier import load, model_path
+from fusion.verifier.system import load, model_path
 
 
 def run(cfg: DictConfig) -> None:

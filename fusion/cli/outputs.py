@@ -18,7 +18,7 @@ from fusion.io.scores.writer import EXPORTS, check_export, export, write_table
 from fusion.model.tree import FUSED
 from fusion.report.summary import headline, remarks, terminal_text
 from fusion.splits import EVAL
-from fusion.verifier import System
+from fusion.verifier.system import System
 
 CONFIG_FILE = "config.yaml"
 USUAL_FILES = ("metrics.json", "summary.json", "scores.csv", "report.html", "table.tex")

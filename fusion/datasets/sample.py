@@ -14,7 +14,6 @@ from torch import Tensor
 
 from fusion.errors import InputError, blaming
 from fusion.frontends.base import FACE, VOICE
-from fusion.frontends.pitch import SAMPLE_RATE
 from fusion.frontends.speech import Recording
 from fusion.frontends.takes import Takes
 from fusion.io.cache import file_version
@@ -112,8 +111,6 @@ class Sample:
             return images.check_image(self.path)
         if self.modality != VOICE:
             return len(embeddings.read_embedding(self.path, self.key))
-        if self.part is not None and not audio.has_sound(self.path):
-            return 0
         start, end = self.span or (0, math.inf)
         return audio.check_audio(self.path, self.channel, min(end - start, self._most_seconds))
 
@@ -136,8 +133,6 @@ class Sample:
         return math.inf if self.part is None else SOUNDTRACK_SECONDS
 
     def _sound(self) -> tuple[np.ndarray, int]:
-        if self.part is not None and not audio.has_sound(self.path):
-            return np.zeros((1, 0), np.float32), SAMPLE_RATE
         if self.span is None:
             return audio.read_audio(self.path, self.channel, self._most_seconds)
         waveform, rate = _whole_recording(self.path, self.channel, *file_version(self.path))

@@ -4,19 +4,27 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from fusion.datasets.sample import VIDEO, VIDEO_PARTS, Sample
+from fusion.errors import InputError
 from fusion.frontends.base import FACE, VOICE
 from fusion.frontends.face import NO_FACE
 from fusion.frontends.speech_quality import NO_SPEECH
+from fusion.io.media.audio import has_sound
+from fusion.io.media.video import check_video
 
 ABSENCES = NO_FACE.reason, NO_SPEECH.reason
 
 
 def sound_and_picture(samples: Iterable[Sample]) -> list[Sample]:
-    """Each video becomes its soundtrack, and the first part of its picture."""
+    """Each video becomes its soundtrack and the first part of its picture, if it has them."""
     found = []
     for sample in samples:
-        modalities = (VOICE, FACE) if sample.modality == VIDEO else ()
-        found += [replace(sample, modality=m, part=0) for m in modalities] or [sample]
+        if sample.modality != VIDEO:
+            found.append(sample)
+            continue
+        tracks = {VOICE: has_sound(sample.path), FACE: check_video(sample.path)}
+        if not any(tracks.values()):
+            raise InputError(f"{sample.path}: it has neither sound nor pictures")
+        found += [replace(sample, modality=m, part=0) for m, present in tracks.items() if present]
     return found
 
 

@@ -30,7 +30,7 @@ from fusion.training.dataset import (
 from fusion.training.fusion_model import STALE, FusionModel
 from fusion.training.matching import Matching
 from fusion.trials import Trials
-from fusion.verifier import System
+from fusion.verifier.system import System
 
 
 @dataclass(frozen=True)
@@ -104,8 +104,7 @@ def cross_validate(
         fitted.network_.required = model.network_.required
         found.append(fitted.decide(trials.take(rows[-1])))
     tested, order = torch.cat(rows).sort()
-    steps = {name: torch.cat([part.steps[name] for part in found]) for name in found[0].steps}
-    decisions = Decisions(steps, torch.cat([part.accept for part in found])).take(order)
+    decisions = Decisions.joined(found).take(order)
     crossing = {"left out: people of two parts": len(trials) - len(tested)}
     note = f"Eval is a {len(masks)}-fold cross-validation by {unit}. The saved model saw it all."
     return replace(trials.take(tested), accounting=crossing), decisions, note

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from fusion.frontends.base import FrontEnd, Problem
 from fusion.frontends.face import NO_FACE
 
@@ -26,11 +24,8 @@ def best_takes(front_end: FrontEnd, decoded: Sequence[Any]) -> list[Any]:
         return True, sum(front_end.measure(result).values())
 
     results = [[next(cleaned) for _ in group] for group in groups]
-    return [own[0] if len(own) == 1 else max(own, key=merit, default=NO_FACE) for own in results]
+    return [own[0] if len(own) == 1 else max(own, key=merit) for own in results]
 
 
 def middle_take(decoded: Any) -> Any:
-    """A video that has no picture gives a blank."""
-    if not isinstance(decoded, Takes):
-        return decoded
-    return decoded.samples[len(decoded.samples) // 2] if decoded.samples else torch.zeros(1, 64, 64)
+    return decoded.samples[len(decoded.samples) // 2] if isinstance(decoded, Takes) else decoded

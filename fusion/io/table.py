@@ -59,6 +59,14 @@ class Table:
             {"other members of the archive": file.other_members, "titles": self.dialect.titles}
         )
 
+    @classmethod
+    def in_memory(cls, frame: pl.DataFrame) -> "Table":
+        table = cls.__new__(cls)
+        table.path, table.lines, table.passed_over = Path("the table"), [], Counter()
+        table.header, table.width, table._parquet = frame.columns, frame.width, frame.lazy()
+        table.dialect = Dialect(";", frame.columns, frame.width)
+        return table
+
     @contextmanager
     def open(self) -> Iterator[IO[str]]:
         with packing.unpacked(self.path) as file:

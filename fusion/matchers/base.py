@@ -68,6 +68,23 @@ class Matcher(RegisteredModule):
         """Scores (probes, templates, columns), higher for a better match."""
         raise NotImplementedError
 
+    def gallery(self, templates: Sequence[Tensor]) -> Any:
+        """What `search` needs of these templates, worked out once for any number of probes."""
+        return templates
+
+    def search(self, probes: Sequence[Tensor], gallery: Any) -> Tensor:
+        return self(probes, gallery)
+
+
+class SearchingMatcher(Matcher):
+    """One that defines `search`, by default on the templates stacked, and not `forward`."""
+
+    def gallery(self, templates: Sequence[Tensor]) -> Any:
+        return torch.stack(list(templates))
+
+    def forward(self, probes: Sequence[Tensor], templates: Sequence[Tensor]) -> Tensor:
+        return self.search(probes, self.gallery(templates))
+
 
 class Extracted(NamedTuple):
     """For each sample, each matcher's features or the front end's problem, and any measures."""

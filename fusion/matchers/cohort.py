@@ -1,14 +1,14 @@
 """Symmetric score normalisation against background subjects."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from fusion.matchers.base import Matcher, by_subject, spread_sample
-from fusion.matchers.scoring import cohort_spread, s_normalised
+from fusion.matchers.base import SearchingMatcher, by_subject, spread_sample
+from fusion.matchers.scoring import Spread, cohort_spread, s_normalised
 from fusion.registry import empty_buffer
 
 MIN_SUBJECTS, MAX_SUBJECTS = 8, 100
@@ -16,7 +16,7 @@ MAX_PROBES = 200
 ENROLMENTS = 8
 
 
-class CohortMatcher(Matcher):
+class CohortMatcher(SearchingMatcher):
     """A matcher that reduces each probe to one row, and may S-normalise its scores.
 
     A score is standardised twice, by the probe's scores against the cohort's templates and by the
@@ -33,7 +33,7 @@ class CohortMatcher(Matcher):
         """One row for each sample."""
         raise NotImplementedError
 
-    def compare(self, probes: Tensor, templates: Tensor) -> Tensor:
+    def compare(self, probes: Tensor, templates: Any) -> Tensor:
         """Scores (probes, templates, columns). Templates of fewer rows are padded with NaN."""
         raise NotImplementedError
 
@@ -46,13 +46,22 @@ class CohortMatcher(Matcher):
             self.cohort_probes = torch.cat([self.summarise([features[i]]) for i in chosen]).detach()
         return self
 
-    def forward(self, probes: Sequence[Tensor], templates: Sequence[Tensor]) -> Tensor:
-        rows, claimed = self.summarise(probes), _stacked(templates)
-        scores = self.compare(rows, claimed)
+    def prepared(self, templates: Tensor) -> Any:
+        """The templates as `compare` takes them."""
+        return templates
+
+    def gallery(self, templates: Sequence[Tensor]) -> tuple[Any, Spread | None]:
+        claimed = self.prepared(_stacked(templates))
         if not len(self.cohort_probes):
+            return claimed, None
+        return claimed, cohort_spread(self.compare(self.cohort_probes, claimed), 0)
+
+    def search(self, probes: Sequence[Tensor], gallery: tuple[Any, Spread | None]) -> Tensor:
+        rows, (claimed, by_claim) = self.summarise(probes), gallery
+        scores = self.compare(rows, claimed)
+        if by_claim is None:
             return scores
-        by_probe = cohort_spread(self.compare(rows, self.cohort_templates), 1)
-        by_claim = cohort_spread(self.compare(self.cohort_probes, claimed), 0)
+        by_probe = cohort_spread(self.compare(rows, self.prepared(self.cohort_templates)), 1)
         return s_normalised(scores, by_probe, by_claim)
 
 

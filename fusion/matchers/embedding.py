@@ -9,10 +9,10 @@ from torch.nn.functional import normalize
 
 from fusion.errors import InputError
 from fusion.matchers.back_end import BackEnd
-from fusion.matchers.base import Matcher
+from fusion.matchers.base import SearchingMatcher
 
 
-class VectorMatcher(Matcher):
+class VectorMatcher(SearchingMatcher):
     """A template is the mean direction of a person's vectors, and its cohort scores' spread."""
 
     enough_subjects = 8
@@ -33,9 +33,9 @@ class VectorMatcher(Matcher):
         mean = self.back_end.project(self.embed(features)).mean(0, keepdim=True)
         return self.back_end.with_spread(normalize(mean))[0]
 
-    def forward(self, probes: Sequence[Tensor], templates: Sequence[Tensor]) -> Tensor:
+    def search(self, probes: Sequence[Tensor], gallery: Tensor) -> Tensor:
         rows = self.back_end.with_spread(self.back_end.project(self.embed(probes)))
-        return self.back_end.compare(rows, torch.stack(list(templates)))[..., None]
+        return self.back_end.compare(rows, gallery)[..., None]
 
 
 class EmbeddingMatcher(VectorMatcher, name="embeddings"):

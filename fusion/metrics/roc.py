@@ -4,7 +4,6 @@ import math
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,7 +18,7 @@ LEAST_FAR = 1e-12
 
 def as_genuine(labels: Any, like: Tensor) -> Tensor:
     """Labels as a mask on the device of `like`; True or 1 is genuine. Both classes must occur."""
-    genuine = torch.as_tensor(labels, device=like.device) == 1
+    genuine = as_tensor(labels).to(like.device) == 1
     if genuine.shape != like.shape[:1]:
         raise InputError(f"{len(like)} trials have labels of shape {tuple(genuine.shape)}")
     require_both_classes(count := int(genuine.count_nonzero()), len(genuine) - count)
@@ -49,8 +48,7 @@ class Roc:
     """
 
     def __init__(self, scores: Any, labels: Any) -> None:
-        if not isinstance(scores, Tensor):
-            scores = torch.tensor(np.asarray(scores, dtype=np.float64), device="cpu")
+        scores = as_tensor(scores)
         if scores.dim() != 1:
             raise InputError(f"scores must be a vector, not of shape {tuple(scores.shape)}")
         scores = scores.detach().double()

@@ -1,5 +1,6 @@
 """The network that decides. It holds no dev data and fits nothing, so it can be exported."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -14,18 +15,27 @@ REACH = 1.0  # How far beyond its limits a log-likelihood ratio can get.
 
 
 class Decisions(NamedTuple):
-    """Each step's score for each trial (`fused` is the log-likelihood ratio), and the verdict."""
+    """Each step's score for each trial (`fused` is the log-likelihood ratio), the verdict, and the
+    ratio that it needed."""
 
     steps: dict[str, Tensor]
     accept: Tensor
+    threshold: Tensor
 
     def take(self, rows: Tensor) -> "Decisions":
-        return Decisions({name: s[rows] for name, s in self.steps.items()}, self.accept[rows])
+        steps = {name: scores[rows] for name, scores in self.steps.items()}
+        return Decisions(steps, self.accept[rows], self.threshold[rows])
 
     def without(self, refused: Tensor) -> "Decisions":
         """With these trials given no ratio, and rejected."""
         fused = self.steps[FUSED].masked_fill(refused, torch.nan)
-        return Decisions(self.steps | {FUSED: fused}, self.accept & ~refused)
+        return self._replace(steps=self.steps | {FUSED: fused}, accept=self.accept & ~refused)
+
+    @staticmethod
+    def joined(parts: Sequence["Decisions"]) -> "Decisions":
+        steps = {name: torch.cat([part.steps[name] for part in parts]) for name in parts[0].steps}
+        accepts, thresholds = [p.accept for p in parts], [p.threshold for p in parts]
+        return Decisions(steps, torch.cat(accepts), torch.cat(thresholds))
 
 
 def presence(scores: Tensor) -> Tensor:
@@ -73,18 +83,30 @@ class FusionNetwork(RegisteredModule, name="network"):
         return ((conditions @ self.poorness)[:, None] > self.band_edges).sum(1)
 
     def decide(
-        self, scores: Tensor, quality: Tensor | None = None, outputs: Tensor | None = None
+        self,
+        scores: Tensor,
+        quality: Tensor | None = None,
+        outputs: Tensor | None = None,
+        rise: float = 0,
     ) -> Decisions:
-        """A trial with no score has a NaN ratio and is rejected. `outputs` replace the tree's."""
+        """A trial with no score has a NaN ratio and is rejected.
+
+        `outputs` replace the tree's, and `rise` is added to every threshold.
+        """
         scores = scores.to(self.line)
         outputs = self.tree(scores, quality) if outputs is None else outputs
         steps = {step.name: outputs[:, i] for i, step in enumerate(self.tree.steps)}
-        offset, slope, rise = in_blocks(self.terms, scores, len(self.tree.inputs)).unbind(1)
+        offset, slope, margin = in_blocks(self.terms, scores, len(self.tree.inputs)).unbind(1)
+        threshold = self.threshold + margin + rise
         if self.tree.measures:
-            rise = rise + self.band_rises[self.band(self.tree.conditions(scores, quality))]
-        llr = offset + slope * steps[FUSED]
-        steps[FUSED] = soft_clamp(llr, self.limits[0], self.limits[1], REACH)
-        return Decisions(steps, (llr >= self.threshold + rise) & self.has_required(scores))
+            threshold = (
+                threshold + self.band_rises[self.band(self.tree.conditions(scores, quality))]
+            )
+        llr, allowed = offset + slope * steps[FUSED], self.has_required(scores)
+        steps[FUSED], limited = (
+            soft_clamp(v, self.limits[0], self.limits[1], REACH) for v in (llr, threshold.detach())
+        )
+        return Decisions(steps, (llr >= threshold) & allowed, limited.where(allowed, torch.inf))
 
     def has_required(self, scores: Tensor) -> Tensor:
         satisfied = torch.ones_like(scores[:, 0], dtype=torch.bool)

@@ -8,14 +8,15 @@ from torch.special import ndtr, ndtri
 
 from fusion.errors import require_count
 from fusion.metrics.roc import eer, training_data
-from fusion.registry import RegisteredModule, empty_buffer, empty_parameter
-from fusion.tensors import quantiles, sorted_values, spread
+from fusion.model.part import ScoreModule
+from fusion.registry import empty_buffer, empty_parameter
+from fusion.tensors import as_tensor, quantiles, sorted_values, spread
 
 # The share of a plain z-score mixed into an equaliser, so that no stretch of it is flat.
 LEAK = 1e-3
 
 
-class Normalizer(RegisteredModule):
+class Normalizer(ScoreModule):
     """Maps scores (trials, inputs) column by column."""
 
     def fit(self, x: Tensor, labels: Any) -> Self:
@@ -31,7 +32,7 @@ class ZScore(Normalizer, name="zscore"):
         self.shift, self.log_gain = empty_parameter(), empty_parameter()
 
     def fit(self, x: Tensor, labels: Any = None) -> Self:
-        x = x.detach().double()
+        x = as_tensor(x).detach().double()
         self.mean, self.std = x.mean(0), spread(x)
         self.shift, self.log_gain = (nn.Parameter(torch.zeros_like(x[0])) for _ in range(2))
         return self

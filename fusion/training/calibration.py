@@ -120,14 +120,29 @@ def _ranked(ascending: Tensor) -> Tensor:
     return torch.stack([ascending.flip(0)[repeats.new_tensor(ranks.tolist()).long()], repeats])
 
 
-def set_threshold(network: FusionNetwork, dev: HeldOut, point: OperatingPoint) -> float:
-    """Set the threshold of complete trials, and return their FAR."""
+def _dev_roc(network: FusionNetwork, dev: HeldOut) -> Roc:
+    """Of the complete trials' ratios, before they are limited."""
     genuine, impostor = (
         s.repeat_interleave(n.long()) for s, n in (dev.low_genuine, dev.high_impostors)
     )
     fused = torch.cat([-genuine, impostor])
     is_genuine = torch.arange(len(fused), device=fused.device) < len(genuine)
-    roc = Roc(network.line[0] + network.line[1] * fused, is_genuine)
+    return Roc(network.line[0] + network.line[1] * fused, is_genuine)
+
+
+def gallery_rise(network: FusionNetwork, dev: HeldOut, size: int) -> float:
+    """By how much the threshold must rise for a stranger to pass as one of `size` people no more
+    often than as one person. It is never less than Bayes's rule asks."""
+    if size == 1:
+        return 0.0
+    impostor, threshold = _dev_roc(network, dev).impostor, float(network.threshold)
+    stricter = far_threshold(impostor, far_at(impostor, threshold) / size)
+    return max(stricter - threshold, math.log(size))
+
+
+def set_threshold(network: FusionNetwork, dev: HeldOut, point: OperatingPoint) -> float:
+    """Set the threshold of complete trials, and return their FAR."""
+    roc = _dev_roc(network, dev)
     if point.far and dev.far_error_:
         point = OperatingPoint(far=point.far / math.exp(STANDARD_ERRORS * dev.far_error_))
     threshold = point.threshold(roc)
@@ -139,7 +154,7 @@ def set_threshold(network: FusionNetwork, dev: HeldOut, point: OperatingPoint) -
     far = point.far or far_at(roc.impostor, threshold)
     if point.prior is None:
         threshold = max(threshold, _least_threshold(network, dev, WHOLE_FAR * far))
-    network.threshold = fused.new_tensor([threshold])
+    network.threshold = network.line.new_tensor([threshold])
     return far
 
 

@@ -1,10 +1,9 @@
 """The estimator of the fusion half: settings in, a trained network out."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -34,6 +33,7 @@ from fusion.training.calibration import (
 )
 from fusion.training.examples import Examples
 from fusion.training.finetune import finetune_trees
+from fusion.training.given_trials import as_trials, unlabelled_trials
 from fusion.training.quality_bands import calibrate_bands
 from fusion.training.steering import tells_label, varies
 from fusion.training.trainer import fit_trees
@@ -44,7 +44,8 @@ MAX_TRAINING_TRIALS, STORED_TRIALS = 100_000, 20_000  # Of each class.
 FINETUNE_STEPS = 100  # For any objective but the hinge, which the SVM's solver has minimised.
 STALE = "the weights were trained after the thresholds were set; call recalibrate(trials) first"
 
-Scores = Trials | Mapping[str, Tensor] | Tensor
+#: Trials, a frame, a mapping of columns, or an array (trials, inputs) in the order of `inputs`.
+Scores = Any
 
 
 class FusionModel(RegisteredModule, name="fusion_model"):
@@ -99,8 +100,9 @@ class FusionModel(RegisteredModule, name="fusion_model"):
         """The inputs that are lower for genuine trials, and are turned round."""
         return [n for n, sign in zip(self.inputs, self.network_.tree.sign, strict=True) if sign < 0]
 
-    def fit(self, dev: Trials, absent: Sequence[str] = (), degraded: Trials | None = None) -> Self:
-        self.fit_predict(dev, absent, degraded=degraded)
+    def fit(self, dev: Scores, absent: Sequence[str] = (), degraded: Trials | None = None) -> Self:
+        """`dev` is trials, or a frame or a mapping with a score file's columns."""
+        self.fit_predict(as_trials(dev), absent, degraded=degraded)
         return self
 
     @torch.no_grad()
@@ -161,8 +163,9 @@ class FusionModel(RegisteredModule, name="fusion_model"):
         return decisions
 
     @torch.no_grad()
-    def recalibrate(self, trials: Trials) -> None:
+    def recalibrate(self, scores: Scores, labels: Any = None) -> None:
         """Calibrate and set the thresholds anew, on trials that the weights were not trained on."""
+        trials = as_trials(scores, labels, self.inputs)
         trials = trials.take(trials.labelled).to(self.network_.line.device)
         tree, old = self.network_.tree, self.held_out_
         scores, quality = tree.tables(trials)
@@ -225,26 +228,19 @@ class FusionModel(RegisteredModule, name="fusion_model"):
         The first two may have measures of quality. Without them, a trial is taken to be typical.
         """
         self.require_calibrated()
-        decisions = self.network_.decide(*self._tables(scores))
+        decisions = self.network_.decide(*self.tables(scores))
         if isinstance(scores, Trials):
             return decisions.without(scores.refused.to(decisions.accept.device))
         return decisions
 
-    def _tables(self, scores: Scores) -> tuple[Tensor, Tensor | None]:
-        if isinstance(scores, Mapping):
-            cast = partial(torch.as_tensor, dtype=torch.float64, device=self.network_.line.device)
-            columns = {name: cast(values) for name, values in scores.items()}
-            table = torch.stack(list(columns.values()), 1)
-            scores = Trials(list(columns), table, labels=table[:, 0], quality=columns)
-        if isinstance(scores, Trials):
-            return self.network_.tree.tables(scores)
-        if scores.dim() != 2 or scores.shape[1] != len(self.inputs):
-            raise InputError(
-                f"the model takes (trials, {len(self.inputs)}) scores, {', '.join(self.inputs)}; "
-                f"it was given {tuple(scores.shape)}"
-            )
-        return scores, None
+    def tables(self, scores: Scores) -> tuple[Tensor, Tensor]:
+        """The scores and the quality that the network takes. Tensors keep their gradients."""
+        tree, device = self.network_.tree, self.network_.line.device
+        if not isinstance(scores, Trials):
+            scores = unlabelled_trials(scores, self.inputs, tree.measures)
+        table, quality = tree.tables(scores)
+        return table.to(device), quality.to(device)
 
     def forward(self, scores: Scores) -> Tensor:
         """The log-likelihood ratio of each trial, differentiable in the scores and the tree."""
-        return self.network_(*self._tables(scores))
+        return self.network_(*self.tables(scores))

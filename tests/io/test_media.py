@@ -151,7 +151,9 @@ def test_the_header_of_an_array_cannot_ask_for_memory(shape, tmp_path):
     with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
         archive.writestr("x.npy", header.getvalue())
     for name in ("a.npy", "a.npz"):
-        with pytest.raises(fusion.InputError, match=f"{name}: (it|x) .*(limit|one vector|cut short)"):
+        with pytest.raises(
+            fusion.InputError, match=f"{name}: (it|x) .*(limit|one vector|cut short)"
+        ):
             read_embedding(tmp_path / name)
 
 

@@ -19,6 +19,7 @@ SUFFIXES = (
 FORMATS = ("JPEG", "PNG", "PPM", "BMP", "TIFF", "WEBP", "GIF", "AVIF", "JPEG2000")
 HEIC_SIGNATURE = re.compile(rb".{4}ftyp(hei[cxms]|hev[cxms]|m[is]f1(?!.*avi[fs]))", re.DOTALL)
 MAX_MEGAPIXELS = 120
+TOO_LARGE = f"it is larger than the limit of {MAX_MEGAPIXELS} megapixels"
 #: Larger images are reduced to about this shorter side, at which a face of a twentieth of it still
 #: has the detail that the matchers use.
 WORKING_SIDE = 720
@@ -48,14 +49,20 @@ def read_image(path: Path) -> np.ndarray:
     """Levels (channels, height, width) from 0 to 1: RGB, or one channel if the file is grey."""
     with blaming(path, *FAULTS), _open(path) as file:
         file.draft(None, (WORKING_SIDE, WORKING_SIDE))
-        image = _upright(file)
-        white = 65535 if image.mode.startswith("I") else 1 if image.mode == "F" else 255
-        if image.has_transparency_data and white == 255:
-            backdrop = Image.new("RGBA", image.size, "gray")
-            image = Image.alpha_composite(backdrop, image.convert("RGBA"))
-        image = image.convert("F" if white != 255 or image.mode == "L" else "RGB")
-        pixels = np.asarray(image.reduce(max(1, min(image.size) // WORKING_SIDE)))
-        return np.atleast_3d(pixels).transpose(2, 0, 1) / np.float32(white)
+        return levels_of(file)
+
+
+def levels_of(image: Image.Image) -> np.ndarray:
+    if image.width * image.height > MAX_MEGAPIXELS * 1e6:
+        raise InputError(TOO_LARGE)
+    image = _upright(image)
+    white = 65535 if image.mode.startswith("I") else 1 if image.mode == "F" else 255
+    if image.has_transparency_data and white == 255:
+        backdrop = Image.new("RGBA", image.size, "gray")
+        image = Image.alpha_composite(backdrop, image.convert("RGBA"))
+    image = image.convert("F" if white != 255 or image.mode == "L" else "RGB")
+    pixels = np.asarray(image.reduce(max(1, min(image.size) // WORKING_SIDE)))
+    return np.atleast_3d(pixels).transpose(2, 0, 1) / np.float32(white)
 
 
 def _upright(image: Image.Image) -> Image.Image:
@@ -80,14 +87,13 @@ def _formats(head: bytes) -> tuple[str, ...]:
 @contextmanager
 def _open(path: Path) -> Iterator[Image.Image]:
     """Given a name instead of an open file, Pillow up to 13.0 scrambles a TIFF that is turned."""
-    too_large = InputError(f"it is larger than the limit of {MAX_MEGAPIXELS} megapixels")
     with path.open("rb") as file:
         try:
             image = Image.open(file, formats=_formats(file.read(64)))
         except Image.DecompressionBombError:
-            raise too_large from None
+            raise InputError(TOO_LARGE) from None
         except UnidentifiedImageError:
             raise InputError("it is damaged or not an image") from None
         if image.width * image.height > MAX_MEGAPIXELS * 1e6:
-            raise too_large
+            raise InputError(TOO_LARGE)
         yield image

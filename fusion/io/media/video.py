@@ -9,7 +9,7 @@ from av.container import InputContainer
 
 from fusion.errors import InputError, blaming
 from fusion.io.media.audio.ffmpeg import open_container
-from fusion.io.media.images import MAX_MEGAPIXELS, WORKING_SIDE
+from fusion.io.media.images import MAX_MEGAPIXELS, TOO_LARGE, WORKING_SIDE
 
 SUFFIXES = (
     ".mp4",
@@ -37,7 +37,7 @@ def read_frames(path: Path, shares: Iterable[float]) -> list[np.ndarray]:
     """RGB levels (3, height, width) from 0 to 1, at these rising shares of the length."""
     with blaming(path), path.open("rb") as file, open_container(file) as container:
         if not (track := _picture(container)):
-            return []
+            raise InputError("it has no pictures")
         start, length = track.start_time or 0, track.duration or _measured(container, track)
         frames = []
         for time in (start + int(share * length) for share in shares):
@@ -58,7 +58,7 @@ def _picture(container: InputContainer) -> av.VideoStream | None:
     if (track := next(tracks, None)) and not track.codec_context:
         raise InputError("its pictures are of a kind that cannot be decoded")
     if track and _pixels(track) > MAX_MEGAPIXELS * 1e6:
-        raise InputError(f"it is larger than the limit of {MAX_MEGAPIXELS} megapixels")
+        raise InputError(TOO_LARGE)
     return track
 
 

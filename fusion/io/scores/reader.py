@@ -13,6 +13,7 @@ import polars as pl
 import torch
 
 from fusion.errors import InputError, blaming, require_choice
+from fusion.io.frames import as_polars, columns_of
 from fusion.io.scores import join, shapes
 from fusion.io.scores.cells import LABELS
 from fusion.io.scores.file import ScoreFile, read_table
@@ -41,7 +42,8 @@ def read_trials(
     """Read and join score files.
 
     Args:
-        files: A path, a list of them, {system: path}, or {"genuine": path, "impostor": path}.
+        files: A path, a list of them, {system: path}, or {"genuine": path, "impostor": path}; or
+            a frame or a mapping of columns.
         key: A file of labels, or a list of such files.
         format: A format's name, the meaning of each column, or {system: either}.
         columns: The names or globs of the scores to keep.
@@ -121,9 +123,11 @@ def _stacked(files: Sequence[ScoreFile]) -> ScoreFile:
 
 def _named_sources(files: Any) -> dict[str, Any]:
     """One system alone has no name."""
+    if columns := columns_of(files):
+        return {"": as_polars(columns)}
     if isinstance(files, Mapping) and files and not _classes(files):
         return {str(name): source for name, source in files.items()}
-    if not files:
+    if files is None or (isinstance(files, list | tuple | Mapping) and not files):
         raise InputError("no score file was given")
     if _classes(files):
         return {"": files}
@@ -152,7 +156,10 @@ def _classes(files: Any) -> list[tuple[int, Path]]:
 def _read_system(
     source: Any, key: ScoreFile | None, reading: Reading, notes: list[str]
 ) -> ScoreFile:
-    if classes := _classes(source):
+    if isinstance(source, pl.DataFrame):
+        with blaming("the table"):
+            file = read_table(Table.in_memory(source), reading)
+    elif classes := _classes(source):
         files = [_read_file(path, reading, one_class=True) for _, path in classes]
         for file, (label, _) in zip(files, classes, strict=True):
             file.frame = file.frame.with_columns(label=pl.lit(label, pl.Int8))

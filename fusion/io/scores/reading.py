@@ -15,8 +15,8 @@ def as_list(value: Any) -> list[Any]:
 
 
 def as_path(value: Any) -> Path:
-    if isinstance(value, Mapping | list) or value is None:
-        raise InputError(f"expected the path of a file, not {value!r}")
+    if not isinstance(value, str | PathLike | int | float):
+        raise InputError(f"expected the path of a file, not {type(value).__name__}")
     return Path(value if isinstance(value, PathLike) else str(value)).expanduser()
 
 

@@ -8,7 +8,7 @@ from torch.nn.functional import normalize, pad
 
 from fusion.errors import InputError, require_count, require_positive
 from fusion.frontends.vision import resized
-from fusion.matchers.base import Matcher
+from fusion.matchers.base import SearchingMatcher
 from fusion.matchers.face.nmf import NMF
 from fusion.matchers.face.views import degraded, edge_maps, gradient_histograms, misaligned
 from fusion.matchers.scoring import cosines, whitening_gains, within_class
@@ -42,7 +42,7 @@ def damping(vectors: Tensor, subjects: Sequence[int], nmf: NMF, shrinkage: float
     return ((axes * (gains - 1)) @ (axes.T @ to_codes)).to(vectors)
 
 
-class FaceMatcher(Matcher, name="face"):
+class FaceMatcher(SearchingMatcher, name="face"):
     """NMF parts, a Fisher projection, and the cosine to the mean of the enrolment images.
 
     Args:
@@ -138,5 +138,5 @@ class FaceMatcher(Matcher, name="face"):
             mean = torch.cat([length * normalize(mean[:-1], dim=0), mean[-1:]])
         return normalize(mean, dim=0)
 
-    def forward(self, probes: Sequence[Tensor], templates: Sequence[Tensor]) -> Tensor:
-        return cosines(self.embed(probes), torch.stack(list(templates)))[..., None]
+    def search(self, probes: Sequence[Tensor], gallery: Tensor) -> Tensor:
+        return cosines(self.embed(probes), gallery)[..., None]

@@ -88,6 +88,6 @@ class NMF(RegisteredModule, name="nmf"):
     @torch.no_grad()
     def forward(self, images: Any) -> Tensor:
         """Non-negative codes (n, parts)."""
-        x = torch.as_tensor(images, device=self.basis.device).to(self.basis)
+        x = as_tensor(images).to(self.basis)
         codes = (x @ self.pseudo_inverse()).T.relu().contiguous()
         return sweep_(codes, self.basis @ self.basis.T, self.basis @ x.T, CODING_SWEEPS).T

@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -88,8 +88,8 @@ class ProsodyMatcher(CohortMatcher, name="prosody"):
         variance = variance.maximum(VARIANCE_FLOOR * self.typical_variance)
         return torch.stack([mean, variance], 1).flatten(2)
 
-    def forward(self, probes: Sequence[Tensor], templates: Sequence[Tensor]) -> Tensor:
-        by_signal, by_times = super().forward(probes, templates).chunk(2, 2)
+    def search(self, probes: Sequence[Tensor], gallery: Any) -> Tensor:
+        by_signal, by_times = super().search(probes, gallery).chunk(2, 2)
         return torch.where(by_times.isnan(), by_signal, by_times)
 
     def enrol(self, features: Sequence[Tensor]) -> Tensor:

@@ -36,9 +36,9 @@ class FaultDiscount(RegisteredModule, name="fault_discount"):
         likeness = [(vectors @ rows.T).norm(dim=1) for rows in (self.degraded, self.clean)]
         return (_log_ratio(*likeness) - self.usual).relu()
 
-    def forward(self, probes: Tensor, templates: Tensor) -> Tensor:
-        """What to take off each cosine (probes, templates)."""
-        shared = torch.minimum(self.degradation(probes)[:, None], self.degradation(templates))
+    def forward(self, probes: Tensor, of_templates: Tensor) -> Tensor:
+        """What to take off each cosine (probes, templates), given the templates' degradation."""
+        shared = torch.minimum(self.degradation(probes)[:, None], of_templates)
         return self.weight * shared
 
 

@@ -162,7 +162,7 @@ class GMM(RegisteredModule, name="gmm"):
 
     def forward(self, frames: Any) -> Tensor:
         """The log-likelihood of each frame."""
-        frames = torch.as_tensor(frames, device=self.means.device)
+        frames = as_tensor(frames).to(self.means.device)
         return self.log_likelihoods(frames.to(self.means), self.means[None])[0].to(frames.dtype)
 
 

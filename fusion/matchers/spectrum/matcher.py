@@ -186,8 +186,12 @@ class SupervectorMatcher(SpectralMatcher, CohortMatcher, name="supervector"):
     def enrol(self, features: Sequence[Tensor]) -> Tensor:
         return normalize(self._supervectors(self._statistics(features).sum(0, keepdim=True)))[0]
 
-    def compare(self, probes: Tensor, templates: Tensor) -> Tensor:
-        cosines = probes @ templates.T
+    def prepared(self, templates: Tensor) -> tuple[Tensor, Tensor | None]:
+        return templates, self.discount_.degradation(templates) if self.discount_ else None
+
+    def compare(self, probes: Tensor, templates: tuple[Tensor, Tensor | None]) -> Tensor:
+        vectors, degradation = templates
+        cosines = probes @ vectors.T
         if self.discount_ is not None:
-            cosines = cosines - self.discount_(probes, templates)
+            cosines = cosines - self.discount_(probes, degradation)
         return cosines[..., None]

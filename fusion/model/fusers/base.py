@@ -3,12 +3,12 @@ from typing import Any, ClassVar, Self
 
 from torch import Tensor
 
-from fusion.registry import RegisteredModule
+from fusion.model.part import ScoreModule
 from fusion.splits import Folds
 from fusion.trials import GENUINE
 
 
-class Fuser(RegisteredModule):
+class Fuser(ScoreModule):
     """Maps normalised scores (trials, inputs) to one score (trials,), higher for genuine."""
 
     #: Whether `fit` gets the codes of `Trials.labels`, and not a mask of the genuine trials.

@@ -10,7 +10,7 @@ from fusion.errors import require_count
 from fusion.metrics.roc import training_data
 from fusion.model.fusers.base import Fuser
 from fusion.registry import empty_buffer, empty_parameter
-from fusion.tensors import in_blocks, permutation, spread
+from fusion.tensors import as_tensor, in_blocks, permutation, spread
 from fusion.trials import GENUINE
 
 MAX_TRIALS = 20_000  # Of each class.
@@ -33,7 +33,7 @@ class MixtureFusion(Fuser, name="mixture"):
 
     def fit(self, x: Tensor, labels: Any) -> Self:
         x, genuine = training_data(x, labels)
-        labels, unit = torch.as_tensor(labels, device=x.device).long(), spread(x)
+        labels, unit = as_tensor(labels).to(x.device).long(), spread(x)
         components = []
         for label in labels.unique().tolist():
             rows = x[labels == label] / unit

@@ -13,7 +13,7 @@ from fusion.model.fusers.svm.primal import decision_values
 from fusion.model.fusers.svm.search import Search
 from fusion.registry import empty_parameter
 from fusion.splits import Folds, make_folds
-from fusion.tensors import permutation
+from fusion.tensors import as_tensor, permutation
 from fusion.trials import GENUINE, SPOOF, Trials
 
 AUTO = "auto"
@@ -81,7 +81,7 @@ class KernelSVM(Fuser, name="svm"):
         folds = Folds(genuine[None][:0], genuine, "nothing")
         if AUTO in (self.C, self.gamma) and not self.monotone:
             folds = make_folds(Trials([], x[:, :0], genuine), 0)
-        self.cross_fit(x, torch.as_tensor(labels, device=x.device), folds)
+        self.cross_fit(x, as_tensor(labels).to(x.device), folds)
         return self
 
     @torch.no_grad()

@@ -1,0 +1,52 @@
+"""Trials from whatever a notebook holds its scores in."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from fusion.errors import InputError, blaming
+from fusion.io.frames import columns_of
+from fusion.io.scores.reader import read_trials
+from fusion.tensors import as_tensor
+from fusion.trials import UNLABELLED, Trials
+
+
+def unlabelled_trials(given: Any, inputs: Sequence[str], measures: Sequence[str] = ()) -> Trials:
+    """Of a frame or a mapping, only the named columns are looked at."""
+    quality = {}
+    if (columns := columns_of(given)) is None:
+        scores = as_tensor(given)
+        scores = scores[:, None] if scores.dim() == 1 and len(inputs) == 1 else scores
+        if scores.dim() != 2 or scores.shape[1] != len(inputs):
+            raise InputError(
+                f"the model takes (trials, {len(inputs)}) scores, {', '.join(inputs)}; "
+                f"it was given {tuple(scores.shape)}"
+            )
+    else:
+        if absent := [name for name in inputs if name not in columns]:
+            given_names = ", ".join(columns)
+            raise InputError(f"there is no score named {', '.join(absent)}; it has {given_names}")
+        found = {}
+        for name in (*inputs, *(name for name in measures if name in columns)):
+            with blaming(name):
+                found[name] = torch.atleast_1d(as_tensor(columns[name])).double()
+            if found[name].shape != found[inputs[0]].shape[:1]:
+                raise InputError(f"{name} is not one number for each trial")
+        device = max((column.device for column in found.values()), key=lambda d: d.type != "cpu")
+        scores = torch.stack([found.pop(name).to(device) for name in inputs], 1)
+        quality = found
+    labels = torch.full_like(scores[:, 0], UNLABELLED, dtype=torch.int8)
+    return Trials(list(inputs), scores, labels, quality=quality)
+
+
+def as_trials(given: Any, labels: Any = None, inputs: Sequence[str] = ()) -> Trials:
+    """A table is read as a score file is. An array needs its `labels`, and a model's `inputs`."""
+    if isinstance(given, Trials):
+        return given if labels is None else replace(given, labels=as_tensor(labels).char())
+    if (columns := columns_of(given)) is None:
+        if labels is None or not inputs:
+            raise InputError("these scores have no labels; give a table with a label column")
+        columns = unlabelled_trials(given, inputs).by_name()
+    return read_trials(columns if labels is None else {**columns, "label": labels}, needed=inputs)

@@ -1,0 +1,1 @@
+"""What `fusion.load` returns: a trained system that enrols, verifies, identifies and exports."""

@@ -1,0 +1,46 @@
+"""What a program is told of a trial."""
+
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fusion.model.network import FusionNetwork
+
+ORDERS = 24  # All that four matchers have.
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A trial is accepted if `llr`, the natural-log likelihood ratio, reaches its `threshold`.
+
+    The ratio and any of the `scores` are NaN if missing. `problems` has the reason for each
+    modality that was refused, and `contributions` each matcher's share of the ratio.
+    """
+
+    llr: float
+    accept: bool
+    scores: dict[str, float]
+    problems: dict[str, str]
+    threshold: float
+    contributions: dict[str, float]
+
+
+def contributions(
+    network: FusionNetwork, scores: Tensor, quality: Tensor
+) -> list[dict[str, float]]:
+    """Shapley's values: the mean of what each matcher adds, over the orders in which they come."""
+    leaders = list(dict.fromkeys(network.leaders))
+    places = np.array(list(permutations(range(len(leaders)))) if len(leaders) <= 4 else [])
+    if not len(places):
+        places = np.random.default_rng(0).random((ORDERS, len(leaders))).argsort(1)
+    of_inputs = places[:, None, [leaders.index(leader) for leader in network.leaders]]
+    withheld = torch.from_numpy(of_inputs > np.arange(len(leaders))[:, None]).to(scores.device)
+    tried = scores[:, None, None].masked_fill(withheld, torch.nan)
+    ratios = network(tried.flatten(0, 2), quality.repeat_interleave(places.size, 0))
+    ratios = ratios.nan_to_num().view(len(scores), *places.shape).cpu().numpy()
+    shares = np.take_along_axis(np.diff(ratios, prepend=0), places[None], 2).mean(1)
+    names = [network.tree.inputs[leader].split(".")[0] for leader in leaders]
+    return [dict(zip(names, row, strict=True)) for row in shares.tolist()]

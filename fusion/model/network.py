@@ -109,10 +109,9 @@ class FusionNetwork(RegisteredModule, name="network"):
         return Decisions(steps, (llr >= threshold) & allowed, limited.where(allowed, torch.inf))
 
     def has_required(self, scores: Tensor) -> Tensor:
-        satisfied = torch.ones_like(scores[:, 0], dtype=torch.bool)
-        for inputs in self.required.unbind():
-            satisfied = satisfied & (inputs.bool() & ~scores.isnan()).any(1)
-        return satisfied
+        rows = self.required.bool().view(-1, scores.shape[1])
+        lacking = ~(rows & ~scores.isnan()[:, None]).any(2)
+        return lacking.sum(1) == 0 if len(rows) else torch.ones_like(scores[:, 0], dtype=torch.bool)
 
     def forward(self, scores: Tensor, quality: Tensor | None = None) -> Tensor:
         """Scores (trials, inputs) and any quality (trials, measures), both NaN where missing, to

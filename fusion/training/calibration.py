@@ -136,8 +136,8 @@ def gallery_rise(network: FusionNetwork, dev: HeldOut, size: int) -> float:
     if size == 1:
         return 0.0
     impostor, threshold = _dev_roc(network, dev).impostor, float(network.threshold)
-    stricter = far_threshold(impostor, far_at(impostor, threshold) / size)
-    return max(stricter - threshold, math.log(size))
+    far = far_at(impostor, threshold)
+    return max(far_threshold(impostor, far / size) - far_threshold(impostor, far), math.log(size))
 
 
 def set_threshold(network: FusionNetwork, dev: HeldOut, point: OperatingPoint) -> float:

@@ -54,9 +54,15 @@ def _write_onnx(
         raise InputError("ONNX export needs one more package: pip install onnxscript") from None
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     names = {"input_names": list(metadata), "output_names": ["llr", "accept"]}
+    program = program.run_decompositions({torch.ops.aten.searchsorted.Tensor: _count_below})
     converted = torch.onnx.export(program, verbose=False, **names)  # type: ignore[arg-type]
     assert converted is not None
     converted.model.metadata_props.update(metadata)
     for node in converted.model.graph.all_nodes():
         node.metadata_props.clear()  # They hold stack traces, with this machine's paths.
     file.write_bytes(converted.model_proto.SerializeToString())
+
+
+def _count_below(knots: Tensor, values: Tensor) -> Tensor:
+    """ONNX has no binary search."""
+    return (knots[..., None, :] < values[..., None]).sum(-1)

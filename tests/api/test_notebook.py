@@ -71,6 +71,7 @@ def test_a_table_in_memory_is_as_its_trials(form, model):
     assert torch.allclose(one_step().fit(FORMS[form])(FORMS[form]), expected, atol=0.01)
 
 
+@torch.no_grad()
 def test_arrays_series_and_missing_values(model):
     expected, system = model(as_trials(TABLE)), fusion.System(one_step().fit(TABLE))
     assert torch.equal(model(X.to_numpy()), expected) and torch.equal(

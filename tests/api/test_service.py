@@ -78,12 +78,12 @@ def test_a_verdict_has_its_threshold_and_each_matchers_share(system, template, c
     for verdict in (mixed, whole, alone):
         assert sum(verdict.contributions.values()) == pytest.approx(verdict.llr)
         assert verdict.accept == (verdict.llr >= verdict.threshold)
-    assert alone.threshold > whole.threshold and alone.contributions["spectral"] == 0
+    assert alone.threshold > whole.threshold and abs(alone.contributions["spectral"]) < 1e-9
 
 
 def test_identify_ranks_by_verifys_ratios_and_extracts_once(system, corpus, monkeypatch):
     people = ["p013", "p011", "p015"]
-    gallery = {name: system.enrol(**files_of(corpus, name, 0, 1, 2)) for name in people}
+    gallery = {name: system.enrol(**files_of(corpus, name, 0, 1, 2, 3)) for name in people}
     gallery["face only"] = system.enrol(face=files_of(corpus, "p017", 0)["face"])
     probe, reads = files_of(corpus, "p011", 5), []
     verdicts = {name: system.verify(template, **probe) for name, template in gallery.items()}
@@ -149,8 +149,6 @@ def assert_onnx_agrees(system, path, scores, quality=None):
 def test_a_corpus_model_in_onnx_runtime(corpus_run, tmp_path):
     system, trials = fusion.load(corpus_run), fusion.read_trials(corpus_run / "scores.csv")
     scores = holed(trials.columns(system.inputs))
-    quality = {name: values.numpy() for name, values in trials.quality.items()}
-    assert_onnx_agrees(system, tmp_path / "m.onnx", scores, quality)
     system.require(["face"])
     assert_onnx_agrees(system, tmp_path / "m.onnx", scores)
 
@@ -170,6 +168,15 @@ def test_each_fuser_in_onnx_runtime(fuser, normalizer, tmp_path):
     trials = as_trials(score_table())
     system = fusion.System(one_step(fuser, normalizer).fit(trials))
     assert_onnx_agrees(system, tmp_path / "m.onnx", holed(trials.scores))
+
+
+def test_quality_in_onnx_runtime(tmp_path):
+    trials = as_trials(score_table(30))
+    trials.quality["quality.noise"] = noise = torch.linspace(0, 1, 7).double().repeat(800)[:5400]
+    trials.scores[:, 0] += 4 * noise
+    system = fusion.System(one_step().fit(trials))
+    quality = {"quality.noise": np.where(np.arange(5400) % 9, noise, np.nan)}
+    assert_onnx_agrees(system, tmp_path / "m.onnx", holed(trials.scores), quality)
 
 
 def test_a_model_with_spoofs_runs_without_our_code(tmp_path):

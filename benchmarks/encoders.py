@@ -26,8 +26,8 @@ def eers(bench: Bench, systems: dict[str, tuple[str, list[str]]]) -> dict[str, d
     return {s: fusion.summarise(dataset.splits[s], scores[s]).measures for s in scores}
 
 
-def voices(bench: Bench) -> Grid:
-    data = [f"data.root={bench.corpus}"]
+def voices(bench: Bench, probes: str = "whole probes", *cropping: str) -> Grid:
+    data = [f"data.root={bench.corpus}", *cropping]
     encoder = [*data, f"matchers.voice_encoder.model={export_ge2e(bench.scratch / 'ge2e.onnx')}"]
     everything = [*encoder, "matchers=[spectral,prosody,voice_encoder]"]
     plain = [*encoder, "matchers=[voice_encoder]", "quality=false", *PLAIN]
@@ -44,7 +44,11 @@ def voices(bench: Bench) -> Grid:
     ]
     back_end = dataset_of(bench, *everything).matching.matchers["voice_encoder"].back_end
     note = f"Dev chose {back_end.description()}."
-    return Grid("EER % on librispeech_orl's voices", ["System", "Dev", "Eval"], rows, note)
+    return Grid(f"EER % on librispeech_orl, {probes}", ["System", "Dev", "Eval"], rows, note)
+
+
+def short_voices(bench: Bench) -> Grid:
+    return voices(bench, "probes of 3 s", "data.probe_seconds=3")
 
 
 def faces(bench: Bench) -> Grid:
@@ -68,13 +72,13 @@ def faces(bench: Bench) -> Grid:
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--only", choices=["voices", "faces"])
+    parser.add_argument("--only", choices=["voices", "short_voices", "faces"])
     arguments = parser.parse_args()
     if not arguments.data:
         parser.error("this needs real data: give --data")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(arguments.data, Path(scratch), choose_device(arguments.device))
-        for table in (voices, faces):
+        for table in (voices, short_voices, faces):
             if arguments.only in (None, table.__name__):
                 print(table(bench).markdown(), flush=True)
 

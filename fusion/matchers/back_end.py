@@ -30,8 +30,8 @@ class Recipe(NamedTuple):
 
 CHOICES: dict[str, tuple] = {
     "centre": (False, True),
-    "whiten": (0, 0.2, 0.5, 0.8),
-    "top": (0, 30, 300),
+    "whiten": (0, 0.05, 0.2, 0.5, 0.8),
+    "top": (0, 100, 300),
 }
 USUAL = Recipe(centre=True, whiten=0, top=300)  # WeSpeaker's, for want of dev trials.
 

@@ -15,7 +15,7 @@ from fusion.matchers.base import SearchingMatcher
 class VectorMatcher(SearchingMatcher):
     """A template is the mean direction of a person's vectors, and its cohort scores' spread."""
 
-    enough_subjects = 8
+    enough_subjects = 100
 
     def __init__(self, back_end: BackEnd | None = None) -> None:
         super().__init__()

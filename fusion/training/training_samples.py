@@ -7,6 +7,8 @@ from fusion.matchers.base import Matcher
 from fusion.matchers.embedding import VectorMatcher
 from fusion.splits import BACKGROUND, DEV, EVAL
 
+LEAST_FOR_BACK_END = 8  # People.
+
 
 def training_samples(corpus: Corpus, matcher: Matcher, rule: str) -> list[Sample]:
     """The background people if they are enough, and otherwise others too.
@@ -16,10 +18,9 @@ def training_samples(corpus: Corpus, matcher: Matcher, rule: str) -> list[Sample
     """
     require_choice("settings", "matcher_training", rule, ("unseen", "enrolment"))
     background = corpus.select(matcher.modality, split=BACKGROUND)
-    enough = len({sample.subject for sample in background}) >= matcher.enough_subjects
     has_dev = not corpus.cross_validated and any(split == DEV for split, _ in corpus.protocols)
     if isinstance(matcher, VectorMatcher) and not has_dev:  # It can do without any.
-        return background if enough else []
+        return background if len({s.subject for s in background}) >= LEAST_FOR_BACK_END else []
     if rule == "enrolment" and not corpus.paired:
         if background and (corpus.own_split or matcher.enough_subjects == 1):
             return background

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 
 import polars as pl
 
-import fusion
 from benchmarks import peer_sweep
 from benchmarks.harness import Row, Timing, timed, timed_process
 from benchmarks.inputs import Bench, dataset_of, write_scores
-from fusion.datasets.corpus import read_corpus
 from fusion.splits import make_folds
 
 
@@ -43,14 +41,6 @@ def recipe(bench: Bench) -> Iterator[Row]:
         "evaluate.py on the corpus, cold cache",
         run(bench, "evaluate", "out", model, cache="cold-eval"),
     )
-
-    system, corpus = fusion.load(bench.scratch / "run", bench.device), read_corpus(bench.corpus)
-    files = {name: corpus.select(name, "eval")[0].path for name in ("voice", "face")}
-    template = system.enrol(**files)
-    yield Row("fusion.load", timed(lambda: fusion.load(bench.scratch / "run", bench.device)))
-    yield Row("One verification", timed(lambda: system.verify(template, **files)))
-    first = timed(lambda: system.verify(template, face=files["face"]), repeat=False)
-    yield Row("The first verification that lacks a modality", first)
 
 
 def small(bench: Bench) -> Iterator[Row]:

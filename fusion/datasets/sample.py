@@ -81,15 +81,8 @@ class Sample:
     def version(self) -> str:
         """Stands for all that `read` returns."""
         words = None if self.words is None else torch.from_numpy(self.words)
-        return digest(
-            file_version(self.path),
-            self.channel,
-            self.key,
-            self.seconds,
-            words,
-            self.span,
-            self.part,
-        )
+        portion = self.channel, self.key, self.seconds, self.span, self.part
+        return digest(file_version(self.path), self.modality, portion, words)
 
     @cached_property
     def fingerprint(self) -> str:

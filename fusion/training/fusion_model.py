@@ -33,7 +33,7 @@ from fusion.training.calibration import (
 )
 from fusion.training.examples import Examples
 from fusion.training.finetune import finetune_trees
-from fusion.training.given_trials import as_trials, unlabelled_trials
+from fusion.training.given_trials import as_trials, scores_and_quality
 from fusion.training.quality_bands import calibrate_bands
 from fusion.training.steering import tells_label, varies
 from fusion.training.trainer import fit_trees
@@ -236,9 +236,10 @@ class FusionModel(RegisteredModule, name="fusion_model"):
     def tables(self, scores: Scores) -> tuple[Tensor, Tensor]:
         """The scores and the quality that the network takes. Tensors keep their gradients."""
         tree, device = self.network_.tree, self.network_.line.device
-        if not isinstance(scores, Trials):
-            scores = unlabelled_trials(scores, self.inputs, tree.measures)
-        table, quality = tree.tables(scores)
+        if isinstance(scores, Trials):
+            table, quality = tree.tables(scores)
+        else:
+            table, quality = scores_and_quality(scores, self.inputs, tree.measures)
         return table.to(device), quality.to(device)
 
     def forward(self, scores: Scores) -> Tensor:

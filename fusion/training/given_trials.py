@@ -5,15 +5,18 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from fusion.errors import InputError, blaming
 from fusion.io.frames import columns_of
 from fusion.io.scores.reader import read_trials
 from fusion.tensors import as_tensor
-from fusion.trials import UNLABELLED, Trials
+from fusion.trials import Trials
 
 
-def unlabelled_trials(given: Any, inputs: Sequence[str], measures: Sequence[str] = ()) -> Trials:
+def scores_and_quality(
+    given: Any, inputs: Sequence[str], measures: Sequence[str] = ()
+) -> tuple[Tensor, Tensor]:
     """Of a frame or a mapping, only the named columns are looked at."""
     quality = {}
     if (columns := columns_of(given)) is None:
@@ -37,8 +40,9 @@ def unlabelled_trials(given: Any, inputs: Sequence[str], measures: Sequence[str]
         device = max((column.device for column in found.values()), key=lambda d: d.type != "cpu")
         scores = torch.stack([found.pop(name).to(device) for name in inputs], 1)
         quality = found
-    labels = torch.full_like(scores[:, 0], UNLABELLED, dtype=torch.int8)
-    return Trials(list(inputs), scores, labels, quality=quality)
+    unknown = scores.new_full(scores.shape[:1], torch.nan, dtype=torch.float64)
+    table = [quality[name].to(unknown) if name in quality else unknown for name in measures]
+    return scores.double(), torch.stack([unknown, *table], 1)[:, 1:]
 
 
 def as_trials(given: Any, labels: Any = None, inputs: Sequence[str] = ()) -> Trials:
@@ -48,5 +52,5 @@ def as_trials(given: Any, labels: Any = None, inputs: Sequence[str] = ()) -> Tri
     if (columns := columns_of(given)) is None:
         if labels is None or not inputs:
             raise InputError("these scores have no labels; give a table with a label column")
-        columns = unlabelled_trials(given, inputs).by_name()
+        columns = dict(zip(inputs, scores_and_quality(given, inputs)[0].T, strict=True))
     return read_trials(columns if labels is None else {**columns, "label": labels}, needed=inputs)

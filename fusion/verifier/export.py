@@ -55,7 +55,8 @@ def _write_onnx(
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     names = {"input_names": list(metadata), "output_names": ["llr", "accept"]}
     program = program.run_decompositions({torch.ops.aten.searchsorted.Tensor: _count_below})
-    converted = torch.onnx.export(program, verbose=False, **names)  # type: ignore[arg-type]
+    # Its optimiser can leave a graph that does not load. The runtime has its own.
+    converted = torch.onnx.export(program, verbose=False, optimize=False, **names)  # type: ignore[arg-type]
     assert converted is not None
     converted.model.metadata_props.update(metadata)
     for node in converted.model.graph.all_nodes():

@@ -16,5 +16,6 @@ hydra:
 
         python evaluate.py model=RUN data=scores data.eval=B output=OUT   fuse new scores
         python evaluate.py model=RUN data=corpus data.root=DIR            enrol and test new people
+        python evaluate.py data.root=DIR data.pairs=FILE                  score embeddings in pairs
         python evaluate.py model=[RUN1,RUN2]                              compare runs
         python evaluate.py data=scores data.eval=B                        measure scores as they are

@@ -40,6 +40,8 @@ def _run(program: str) -> None:
     # Importing torch makes a million objects, which the collector would search again and again.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    # Threads that spin while they wait make a run many times slower on a shared machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     os.environ["HYDRA_FULL_ERROR"] = "1"
     with _exiting_on_faults():
         sys.argv[1:] = prepared(sys.argv[1:])

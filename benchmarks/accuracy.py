@@ -1,15 +1,13 @@
 """The defaults on librispeech_orl, on less of it, and without each addition to the paper's."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
 
 import fusion
-from benchmarks.inputs import Bench, dataset_of, parser_for
+from benchmarks.inputs import Bench, dataset_of, on_real_data, parser_for
 from fusion.cli.build import build_model
 from fusion.datasets.chimeric import pair_trials
 from fusion.datasets.protocol import Protocol
@@ -17,7 +15,6 @@ from fusion.evaluation.experiment import train
 from fusion.evaluation.results import fused_outcome
 from fusion.frontends import VOICE
 from fusion.report.grid import Grid, number, percent
-from fusion.tensors import choose_device
 from fusion.training.dataset import Dataset
 
 SEEDS = range(3)
@@ -152,11 +149,7 @@ def ablation(bench: Bench) -> Grid:
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--only", choices=["headline", "conditions", "ablation"], nargs="+")
-    arguments = parser.parse_args()
-    if not arguments.data:
-        parser.error("this needs real data: give --data")
-    with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(arguments.data, Path(scratch), choose_device(arguments.device))
+    with on_real_data(parser) as (bench, arguments):
         for table in (headline, conditions, ablation):
             if not arguments.only or table.__name__ in arguments.only:
                 print(table(bench).markdown(), flush=True)

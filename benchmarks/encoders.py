@@ -1,16 +1,12 @@
 """Real speaker and face networks as encoders, beside our own matchers and fused with them."""
 
-import tempfile
-from pathlib import Path
-
 import torch
 
 import fusion
 from benchmarks.accuracy import scores_of
 from benchmarks.encoders_networks import export_ge2e
-from benchmarks.inputs import Bench, dataset_of, parser_for
+from benchmarks.inputs import Bench, dataset_of, on_real_data, parser_for
 from fusion.report.grid import Grid, percent
-from fusion.tensors import choose_device
 
 PLAIN = "back_end.centre=false", "back_end.whiten=0", "back_end.top=0"
 FACE_SEEDS = range(4)
@@ -73,11 +69,7 @@ def faces(bench: Bench) -> Grid:
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--only", choices=["voices", "short_voices", "faces"])
-    arguments = parser.parse_args()
-    if not arguments.data:
-        parser.error("this needs real data: give --data")
-    with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(arguments.data, Path(scratch), choose_device(arguments.device))
+    with on_real_data(parser) as (bench, arguments):
         for table in (voices, short_voices, faces):
             if arguments.only in (None, table.__name__):
                 print(table(bench).markdown(), flush=True)

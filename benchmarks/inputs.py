@@ -2,6 +2,9 @@
 
 import argparse
 import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -16,6 +19,7 @@ from fusion.cli.build import open_workspace
 from fusion.cli.config import CONF, Settings, register_fusers, settings_of
 from fusion.cli.train import load_dataset
 from fusion.datasets.synthetic import write_synthetic
+from fusion.tensors import choose_device
 from fusion.training.dataset import Dataset
 
 
@@ -90,3 +94,11 @@ def parser_for(description: str | None) -> argparse.ArgumentParser:
         help="a folder with librispeech_orl/ and scores/ (default: FUSION_DATA)",
     )
     return parser
+
+
+@contextmanager
+def on_real_data(parser: argparse.ArgumentParser) -> Iterator[tuple[Bench, argparse.Namespace]]:
+    if not (arguments := parser.parse_args()).data:
+        parser.error("this needs real data: give --data")
+    with tempfile.TemporaryDirectory() as scratch:
+        yield Bench(arguments.data, Path(scratch), choose_device(arguments.device)), arguments

@@ -1,16 +1,12 @@
 """Whether training the matchers through the fused loss helps people whom they never saw."""
 
-import tempfile
-from pathlib import Path
-
 import torch
 
 import fusion
-from benchmarks.inputs import Bench, dataset_of, parser_for
+from benchmarks.inputs import Bench, dataset_of, on_real_data, parser_for
 from fusion.cli.build import build_model
 from fusion.evaluation.experiment import train
 from fusion.report.grid import Grid, number, percent
-from fusion.tensors import choose_device
 
 STEPS = 30
 #: The corpus, and the matcher if not the defaults.
@@ -47,11 +43,7 @@ def row(bench: Bench, case: str) -> list[str]:
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--only", default="", help="the cases whose names contain this")
-    arguments = parser.parse_args()
-    if not arguments.data:
-        parser.error("this needs real data: give --data")
-    with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(arguments.data, Path(scratch), choose_device(arguments.device))
+    with on_real_data(parser) as (bench, arguments):
         rows = [row(bench, case) for case in CASES if arguments.only in case]
     header = ["Case", "EER % without", "With", "Points gained", "Cllr without", "With"]
     print(Grid("Training through the matchers, on eval", header, rows).markdown())

@@ -1,16 +1,14 @@
 """The fusion suite: our default beside four peers, what quality gains, and what objectives do."""
 
-import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
 from scipy.stats import wilcoxon
 
 import fusion
-from benchmarks.inputs import Bench, parser_for
+from benchmarks.inputs import Bench, on_real_data, parser_for
 from benchmarks.suite_peers import PEERS, peer_scores
 from benchmarks.suite_tasks import Split, Task, face_finger, tasks
 from fusion.cli.build import build_model
@@ -18,7 +16,6 @@ from fusion.metrics.bootstrap import Bootstrap, interval
 from fusion.metrics.costs import OperatingPoint, cllr
 from fusion.metrics.objectives import Objective
 from fusion.report.grid import Grid, number, percent
-from fusion.tensors import choose_device
 from fusion.trials import Trials
 
 OURS, REFERENCE = "Ours", "Logistic"
@@ -137,11 +134,7 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--tables", nargs="+", choices=tables, default=["peers", "quality"])
     parser.add_argument("--set", nargs="+", default=[], help="our settings, such as f1=mixture")
-    arguments = parser.parse_args()
-    if not arguments.data:
-        parser.error("this needs real data: give --data")
-    with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(arguments.data, Path(scratch), choose_device(arguments.device))
+    with on_real_data(parser) as (bench, arguments):
         for name in arguments.tables:
             for grid in tables[name](bench, arguments.set):
                 print(grid.markdown(), flush=True)

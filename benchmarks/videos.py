@@ -1,7 +1,6 @@
 """Videos made of a corpus's photographs and recordings, beside those files themselves."""
 
 import shutil
-import tempfile
 from collections.abc import Iterable
 from fractions import Fraction
 from itertools import cycle
@@ -11,14 +10,13 @@ import av
 import numpy as np
 from PIL import Image
 
-from benchmarks.inputs import Bench, dataset_of, parser_for
+from benchmarks.inputs import dataset_of, on_real_data, parser_for
 from fusion.cli.build import build_model
 from fusion.datasets.corpus import read_corpus
 from fusion.datasets.partition import grouped
 from fusion.evaluation.experiment import results_of, train
 from fusion.io.media.audio import read_audio
 from fusion.report.grid import Grid, percent
-from fusion.tensors import choose_device
 
 FRAME_RATE = 2
 
@@ -79,11 +77,8 @@ def write_corpora(source: Path, scratch: Path) -> None:
 
 def main() -> None:
     parser = parser_for(__doc__)
-    if not (arguments := parser.parse_args()).data:
-        parser.error("this needs real data: give --data")
     rows, names = [], ("spectral", "prosody", "face", "fused")
-    with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(arguments.data, Path(scratch), choose_device(arguments.device))
+    with on_real_data(parser) as (bench, _):
         (bench.scratch / "files").mkdir()
         write_corpora(bench.data / "librispeech_orl", bench.scratch)
         for kind in ("files", "videos"):

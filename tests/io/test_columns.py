@@ -45,6 +45,7 @@ def read(tmp_path):
         ("bonus", np.where(Y, NOISE, np.nan)),
         ("when", 1.7e9 + ROWS * 0.37),
         ("date", np.full(len(Y), "01.02.2024")),
+        ("quality.grade", np.where(ROWS % 2, "good", "poor")),
         ("site2", ROWS % 5),
         ("height", 1.5 + PERSON / 37),
         ("durationSeconds", NOISE + 9),

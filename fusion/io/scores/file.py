@@ -56,7 +56,7 @@ class ScoreFile:
 
     @property
     def quality(self) -> list[str]:
-        return [name for name in self.frame.columns if name.startswith(QUALITY)]
+        return [n for n in self.frame.select(pl.col(pl.Float64)).columns if n.startswith(QUALITY)]
 
     @property
     def side(self) -> list[str]:
@@ -79,8 +79,8 @@ def layout_for(table: Table, first: pl.DataFrame, reading: Reading) -> Layout:
     if given in ("auto", "pyeer") and table.width == 1 and not reading.is_key:
         return Layout([SCORE])
     name = recognise(cells, formats, setting) if given == "auto" else ALIASES.get(given, given)
-    if name not in formats:
-        raise InputError(f"it is not laid out as {given} has it")
+    if name == "pyeer":
+        raise InputError("give a file for each class, as {genuine:FILE,impostor:FILE}")
     columns = columns_of(formats[name])
     _check_width(table, columns, reading)
     return Layout(columns, {c for c in columns if c != SCORE and not c.startswith(QUALITY)}, name)
@@ -132,7 +132,7 @@ def _why_text(
 ) -> str:
     """Empty if the column is to be read as numbers."""
     if name.startswith(QUALITY):
-        return ""
+        return "it is text" if is_text(block[column], reading.codes(name)) else ""
     if name in layout.side or reading.is_key:
         return "by its name"
     if not reading.wanted(name):

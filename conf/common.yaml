@@ -11,6 +11,11 @@ bootstrap: 1000
 export: []
 require: []
 
+# Results for each value of these columns; the columns of table.tex; the priors of its minDCF.
+by: []
+measures: [eer, eer_zero_effort, eer_spoof, min_dcf]
+priors: [0.01, 0.05]
+
 # Of every matcher of vectors. With auto, dev trials choose.
 back_end:
   centre: auto

@@ -9,7 +9,7 @@ _EXPORTS = {
     "trials": "Trials",
     "metrics.roc": "Roc eer",
     "metrics.costs": "OperatingPoint",
-    "metrics.summary": "summarise",
+    "metrics.summary": "Summary summarise",
     "model.fusers.base": "Fuser",
     "model.fusers.logistic": "LogisticFusion",
     "model.fusers.mixture": "MixtureFusion",
@@ -28,10 +28,12 @@ _EXPORTS = {
     "verifier": "System Template load",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
-__all__ = sorted(_HOMES)
+__all__ = sorted([*_HOMES, "plot"])
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return importlib.import_module("fusion.plot")
     if name not in _HOMES:
         raise AttributeError(f"module 'fusion' has no attribute '{name}'")
     return getattr(importlib.import_module(f"fusion.{_HOMES[name]}"), name)

@@ -10,6 +10,7 @@ from omegaconf import DictConfig
 from fusion import format1
 from fusion.cli.build import build_source, open_workspace
 from fusion.cli.config import Settings, settings_of
+from fusion.cli.detail import check_manifest, check_trials, detail_of
 from fusion.cli.outputs import CONFIG_FILE, open_folder, publish
 from fusion.errors import InputError, blaming
 from fusion.evaluation.experiment import evaluation_dataset
@@ -44,21 +45,25 @@ def run(cfg: DictConfig) -> None:
         settings["data"] = _data_of_run(list(paths.values()))
     if settings["seed"] is None:
         settings["seed"] = first.fusion.seed if first else 0
-    source, replicates = build_source(settings), settings["bootstrap"]
+    source, replicates, detail = build_source(settings), settings["bootstrap"], detail_of(settings)
     folder = open_folder(settings, source.files(), with_model=False)
     with open_workspace(settings) as workspace:
+        check_manifest(detail, source, workspace)
         runs = {n: (s.fusion, evaluation_dataset(source, s, workspace)) for n, s in systems.items()}
         for name, (_, dataset) in runs.items() if own_data else ():
             format1.refuse_changed_corpus(systems[name], dataset)
+        for _, dataset in runs.values():
+            check_trials(detail, dataset)
         if len(runs) > 1:
-            results = compare_models(runs, replicates)
+            results = compare_models(runs, replicates, detail)
         elif runs:
             [(model, dataset)] = runs.values()
-            outcome = evaluate_model(model, dataset, replicates)
+            outcome = evaluate_model(model, dataset, replicates, detail)
             results = model_results(model, dataset, {EVAL: outcome})
         else:
             dataset = evaluation_dataset(source, None, workspace)
-            results = measure_as_given(dataset, point, replicates)
+            check_trials(detail, dataset)
+            results = measure_as_given(dataset, point, replicates, detail)
         publish(folder, settings, results)
 
 

@@ -12,11 +12,14 @@ from hydra.core.hydra_config import HydraConfig
 from fusion.cli.config import Settings
 from fusion.errors import InputError, require_choice
 from fusion.evaluation.results import Results
+from fusion.evaluation.worst import worst_cases
 from fusion.io.run_folder import MODEL_FILE, RunFolder
 from fusion.io.scores.reading import as_list, as_path
 from fusion.io.scores.writer import EXPORTS, check_export, export, write_table
 from fusion.model.tree import FUSED
-from fusion.report.summary import headline, remarks, terminal_text
+from fusion.report.latex import table_tex
+from fusion.report.summary import remarks
+from fusion.report.terminal import terminal_text
 from fusion.splits import EVAL
 from fusion.verifier import System
 
@@ -89,7 +92,8 @@ def publish(
         if results.model is None:
             raise InputError("export writes fused scores, so it needs one model")
         check_export(layout, tested.trials)
-    summaries = results.summaries()
+    summaries, worst = results.summaries(), worst_cases(tested)
+    table = table_tex(results, as_list(settings["measures"]), as_list(settings["priors"]))
     with folder.replacing() as staging:
         if system:
             system.save(staging / MODEL_FILE)
@@ -101,15 +105,16 @@ def publish(
             "unusable_samples": results.problems,
             "accounting": {split: found.accounting for split, found in results.outcomes.items()},
             "resampled": {split: found.unit for split, found in summaries.items()},
+            "worst": worst,
         }
         write_json(staging / "summary.json", summary)
         write_table(staging / "scores.csv", tested.trials, tested.written, tested.accept)
         for layout in layouts:
             export(staging / EXPORTS[layout], layout, tested.trials, tested.systems[FUSED])
-        for name, text in {"table.tex": headline(results).latex(), **(texts or {})}.items():
+        for name, text in {"table.tex": table, **(texts or {})}.items():
             (staging / name).write_text(text, "utf-8")
         if settings["report"]:
             from fusion.report.page import write_report
 
-            write_report(staging, results)
+            write_report(staging, results, worst)
     print(f"{terminal_text(results)}\nResults are in {folder.path}")

@@ -6,6 +6,7 @@ from omegaconf import DictConfig
 
 from fusion.cli.build import build_matchers, build_model, build_source, open_workspace
 from fusion.cli.config import Settings, settings_of
+from fusion.cli.detail import check_manifest, check_trials, detail_of
 from fusion.cli.outputs import open_folder, publish
 from fusion.cli.tables import paper_tables
 from fusion.errors import InputError
@@ -25,6 +26,7 @@ def run(cfg: DictConfig) -> float | None:
 
 def load_dataset(settings: Settings, workspace: Workspace, splits: Sequence[str]) -> Dataset:
     source, matchers = build_source(settings), build_matchers(settings)
+    check_manifest(detail_of(settings), source, workspace)
     rule, degrade = settings["matcher_training"], settings["quality"]
     dataset = training_dataset(source, matchers, workspace, splits, rule, degrade)
     steps = settings["finetune"]["matcher_steps"]
@@ -33,13 +35,14 @@ def load_dataset(settings: Settings, workspace: Workspace, splits: Sequence[str]
 
 def train_and_publish(settings: Settings, texts: Mapping[str, str] | None = None) -> float | None:
     """Returns the fused dev EER. `texts` are the further files of a sweep's winner."""
-    model = build_model(settings)
+    model, detail = build_model(settings), detail_of(settings)
     folder = open_folder(settings, build_source(settings).files(), with_model=True)
     with open_workspace(settings) as workspace:
         dataset = load_dataset(settings, workspace, (DEV, EVAL))
+        check_trials(detail, dataset)
         cache = workspace.cache if texts or settings["tables"] else None
         trained = train(model, dataset, cache, as_list(settings["require"]))
-        results = results_of(trained, settings["bootstrap"])
+        results = results_of(trained, settings["bootstrap"], detail)
         tables = paper_tables(settings, dataset, workspace) if settings["tables"] else {}
         publish(folder, settings, results, trained.system, {**tables, **(texts or {})})
     if tables:

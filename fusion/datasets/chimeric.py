@@ -13,6 +13,7 @@ from fusion.splits import FOLD_GROUPS, deal_people
 from fusion.trials import Trials
 
 GENUINE_SHARE = 0.25
+IDS = ("claim", "model", "subject", "probe", "problem")
 
 
 def pair_trials(
@@ -101,7 +102,9 @@ def concatenate(tables: Sequence[Trials]) -> Trials:
 
 def combine(parts: Mapping[str, Trials], rows: Mapping[str, np.ndarray]) -> Trials:
     taken = {name: trials.take(torch.from_numpy(rows[name])) for name, trials in parts.items()}
-    ids = pl.DataFrame([c.alias(f"{name}.{c.name}") for name, t in taken.items() for c in t.ids])
+    ids = pl.DataFrame(
+        [c.alias(f"{name}.{c.name}") for name, t in taken.items() for c in t.ids if c.name in IDS]
+    )
     joint = ids.select(
         pl.concat_str([f"{name}.{column}" for name in parts], separator="+").alias(column)
         for column in ("claim", "subject", "probe")
@@ -110,6 +113,20 @@ def combine(parts: Mapping[str, Trials], rows: Mapping[str, np.ndarray]) -> Tria
         [name for trials in parts.values() for name in trials.names],
         torch.cat([trials.scores for trials in taken.values()], 1),
         next(iter(taken.values())).labels,
-        joint.hstack(ids.drop(f"{name}.probe" for name in parts)),
+        joint.hstack(ids.drop(f"{name}.probe" for name in parts)).hstack(_side_columns(taken)),
         quality={name: v for trials in taken.values() for name, v in trials.quality.items()},
     )
+
+
+def _side_columns(parts: Mapping[str, Trials]) -> list[pl.Series]:
+    """A column of several parts has their values joined, as in f+m, and each as in voice_sex.
+
+    With a dot, a column of numbers would be taken for a score when the table is read again.
+    """
+    columns = {}
+    for name in dict.fromkeys(c for t in parts.values() for c in t.ids.columns if c not in IDS):
+        own = pl.DataFrame({f"{p}_{name}": t.ids[name] for p, t in parts.items() if name in t.ids})
+        values = pl.concat_list(pl.all()).list.drop_nulls().list.unique(maintain_order=True)
+        columns[name] = own.select(values.list.join("+").replace("", None)).to_series()
+        columns |= own.to_dict() if own.width > 1 else {}
+    return [column.alias(name) for name, column in columns.items()]

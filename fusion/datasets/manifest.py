@@ -33,6 +33,8 @@ SPELLINGS = {
     "split": {BACKGROUND: "world ubm", DEV: "development", EVAL: "evaluation test"},
     "role": {ENROL: "enroll enrolment enrollment", PROBE: "test"},
 }
+#: Trials have columns of these names already.
+RESERVED = ("claim", "probe", "model", "problem", "side")
 WORDS = (".ctm", ".textgrid", ".text")
 
 
@@ -90,24 +92,46 @@ def channel_number(text: str) -> int | None:
     return int(float(text)) - 1
 
 
-def read_manifest(folder: Folder, path: Path) -> list[Sample]:
+def _open_manifest(path: Path) -> tuple[Table, list[str]]:
     table = Table(path, lambda name: name in REQUIRED)
-    header = [plain_name(name) for name in table.header or []]
+    return table, [plain_name(name) for name in table.header or []]
+
+
+def _side_places(header: list[str]) -> dict[str, str]:
+    """The columns that describe a sample, under the names that its trials will have for them."""
+    places: dict[str, str] = {}
+    for place, name in enumerate(header):
+        if name and name not in (*REQUIRED, "split", "role", "key"):
+            name = f"{name}_given" if name in RESERVED else re.sub(r"[.^*]", "_", name)
+            places.setdefault(name, str(place))
+    return places
+
+
+def manifest_columns(folder: Folder) -> list[str]:
+    manifest = folder.table("samples")
+    return list(_side_places(_open_manifest(manifest)[1])) if manifest else []
+
+
+def read_manifest(folder: Folder, path: Path) -> list[Sample]:
+    table, header = _open_manifest(path)
     if absent := [name for name in REQUIRED if header.count(name) != 1]:
         raise InputError(f"{path}: the header needs one column named {absent[0]}")
     known = {name: str(header.index(name)) for name in (*REQUIRED, *OPTIONAL) if name in header}
     samples: dict[Sample, int] = {}
+    further = _side_places(header)
     for block in table.blocks(ragged=True):
         columns = [as_text(block[column]).fill_null("") for column in known.values()]
-        for line, *cells in zip(block[LINE], *columns, strict=True):
+        sides = {name: as_text(block[column]).to_list() for name, column in further.items()}
+        for row, (line, *cells) in enumerate(zip(block[LINE], *columns, strict=True)):
+            side = {name: values[row] for name, values in sides.items() if values[row]}
             with blaming(f"{path}: line {line}"):
-                sample = _listed_sample(folder, dict(zip(known, cells, strict=True)))
+                sample = _listed_sample(folder, dict(zip(known, cells, strict=True)), side)
             samples.setdefault(sample, line)
     _refuse_reuse(path, samples)
     return list(samples)
 
 
-def _listed_sample(folder: Folder, row: dict[str, str]) -> Sample:
+def _listed_sample(folder: Folder, row: dict[str, str], side: dict[str, str]) -> Sample:
     if empty := [name for name in REQUIRED if not row[name]]:
         raise InputError(f"the {empty[0]} is empty")
     for column in row.keys() & SPELLINGS.keys():
@@ -125,7 +149,7 @@ def _listed_sample(folder: Folder, row: dict[str, str]) -> Sample:
         raise InputError(f"'{modality}' is not voice, face or video, and {name} is no embedding")
     channel = channel_number(row.pop("channel", ""))
     described: dict[str, Any] = row
-    return Sample(path, modality, name=name, channel=channel, **described)
+    return Sample(path, modality, name=name, channel=channel, side=side, **described)
 
 
 def _standard(column: str, text: str) -> str:

@@ -1,6 +1,7 @@
 """Who is enrolled, what each probe consists of, and which probe is tried against which claim."""
 
 import re
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -126,7 +127,9 @@ class Protocol:
         probe, claim = (column.numpy() for column in self.pairs.unbind(1))
         samples = list(map(samples_of, self.probes))
         labels = ["+".join(dict.fromkeys(sample.label for sample in own)) for own in samples]
-        probes = pl.DataFrame({"subject": self.subjects[0], "probe": labels})
+        probes = pl.DataFrame(
+            {"subject": self.subjects[0], "probe": labels} | _side_columns(samples)
+        )
         if problems and any(reasons := [[*refusals(own, problems).values()] for own in samples]):
             probes = probes.with_columns(problem=pl.Series([r[0] if r else None for r in reasons]))
         claims = pl.DataFrame({"claim": self.subjects[1], "model": list(self.enrolment)})
@@ -135,6 +138,13 @@ class Protocol:
         )
         codes = self.genuine.char() if self.labels is None else self.labels
         return Trials(names, scores, codes.to(scores.device), ids)
+
+
+def _side_columns(probes: list[list[Sample]]) -> dict[str, pl.Series]:
+    """What the manifest says of each probe: the value of its first sample that has one."""
+    described = [ChainMap(*(dict(sample.side) for sample in own)) for own in probes]
+    names = dict.fromkeys(name for own in probes for sample in own for name in sample.side)
+    return {name: pl.Series([d.get(name) for d in described], dtype=pl.String) for name in names}
 
 
 def as_evidence(samples: Sequence[Sample]) -> Evidence:

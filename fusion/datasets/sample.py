@@ -2,7 +2,7 @@ import hashlib
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
@@ -36,7 +36,7 @@ class Sample:
 
     `name` is the path as the corpus lists it, `key` picks an array of an archive, and `seconds`
     crops a recording. `span` is a segment's start and end in seconds. `part` is None unless the
-    file is a video.
+    file is a video. `side` has its manifest's further columns.
     """
 
     path: Path
@@ -52,6 +52,7 @@ class Sample:
     words: np.ndarray | None = field(default=None, compare=False, repr=False)
     span: tuple[float, float] | None = None
     part: int | None = None
+    side: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     def __hash__(self) -> int:
         return hash((self.name, self.modality, self.key, self.seconds))  # A path's is far slower.

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from fusion.evaluation.breakdown import labelled_sample
-from fusion.metrics.summary import Measures, summarise
+from fusion.metrics.measures import Measures
+from fusion.metrics.summary import summarise
 from fusion.model.fusers.logistic import LogisticFusion
 from fusion.model.normalizers import ZScore
 from fusion.model.step import Step

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from fusion.errors import InputError
 from fusion.metrics.costs import cllr
+from fusion.metrics.measures import Measures, decision_measures
 from fusion.metrics.roc import Roc, eer
-from fusion.metrics.summary import Measures, decision_measures
 from fusion.model.network import Decisions, FusionNetwork
 from fusion.model.tree import FUSED, Tree
 from fusion.tensors import in_blocks, sample_per_class
@@ -74,3 +74,10 @@ def stolen_modality(
         accept = network.decide(torch.where(stolen, genuine, impostor), quality[~is_genuine]).accept
         found[name] = float(accept.double().mean())
     return found
+
+
+def strongest(
+    inputs: Sequence[str], without: Mapping[str, float], alone: Mapping[str, float]
+) -> list[str]:
+    """The two inputs whose withholding raises the EER most, or else whose own EERs are lowest."""
+    return sorted(inputs, key=lambda name: (-without.get(name, 0), alone.get(name, 1)))[:2]

@@ -12,7 +12,14 @@ from fusion.datasets.corpora import CorpusFolder
 from fusion.datasets.score_files import ScoreFiles
 from fusion.errors import InputError
 from fusion.evaluation.baseline import LOGISTIC, logistic_baseline
-from fusion.evaluation.results import Results, evaluate_model, fused_outcome, model_results
+from fusion.evaluation.results import (
+    USUAL,
+    Detail,
+    Results,
+    evaluate_model,
+    fused_outcome,
+    model_results,
+)
 from fusion.frontends import FACE, VOICE
 from fusion.io.cache import Cache
 from fusion.model.network import Decisions
@@ -65,9 +72,9 @@ def train(
     return Trained(system, dataset, held_out._replace(accept=held_out.accept & complete_enough))
 
 
-def results_of(trained: Trained, replicates: int) -> Results:
+def results_of(trained: Trained, replicates: int, detail: Detail = USUAL) -> Results:
     model, dataset = trained.system.fusion, trained.dataset
-    outcomes = {DEV: fused_outcome(model, *trained.tested_dev(), replicates)}
+    outcomes = {DEV: fused_outcome(model, *trained.tested_dev(), replicates, detail)}
     if len(model.inputs) > 1 and (summary := outcomes[DEV].summary):
         fused = trained.held_out.steps[FUSED]
         with suppress(InputError):  # A sample of the trials may leave a fold without a class.
@@ -78,10 +85,10 @@ def results_of(trained: Trained, replicates: int) -> Results:
         trials, decisions, note = cross_validate(
             model, dataset.splits[DEV], dataset.folds, dataset.absent
         )
-        outcomes[EVAL] = fused_outcome(model, trials, decisions, replicates)
+        outcomes[EVAL] = fused_outcome(model, trials, decisions, replicates, detail)
         dataset = replace(dataset, notes=[*dataset.notes, note])
     else:
-        outcomes[EVAL] = evaluate_model(model, dataset, replicates)
+        outcomes[EVAL] = evaluate_model(model, dataset, replicates, detail)
     return model_results(model, dataset, outcomes)
 
 

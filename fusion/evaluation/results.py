@@ -1,15 +1,17 @@
 """From trials and a model's decisions to everything that a run reports."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from fusion.evaluation.breakdown import by_pattern, contributions, stolen_modality
 from fusion.metrics.costs import OperatingPoint
-from fusion.metrics.identification import closed_set, cmc
+from fusion.metrics.groups import column_named, side_columns
+from fusion.metrics.identification import cmc_curves
 from fusion.metrics.summary import Summary, summarise
 from fusion.model.network import Decisions
 from fusion.model.tree import FUSED, HUGE
@@ -19,11 +21,22 @@ from fusion.training.fusion_model import FusionModel
 from fusion.trials import QUALITY, Trials
 
 
+class Detail(NamedTuple):
+    """What to measure beyond the usual: groups `by` side columns, and minDCF at more `priors`."""
+
+    by: Sequence[str] = ()
+    priors: Sequence[float] = ()
+
+
+USUAL = Detail()
+
+
 @dataclass
 class Outcome:
     """One split. `systems` are its scores with distances turned round; `written` are as given.
 
-    There is no `summary` unless both genuine and impostor trials occur.
+    There is no `summary` unless both genuine and impostor trials occur. `accept` is the model's
+    decision, and `accepts` are those of every system that has a threshold.
     """
 
     trials: Trials
@@ -31,6 +44,7 @@ class Outcome:
     written: dict[str, Tensor]
     accept: Tensor | None = None
     summary: Summary | None = None
+    accepts: Mapping[str, Tensor] = field(default_factory=dict)
 
     @cached_property
     def accounting(self) -> dict[str, int]:
@@ -67,15 +81,19 @@ def measure(
     accepts: Mapping[str, Tensor],
     point: OperatingPoint,
     replicates: int,
+    detail: Detail = USUAL,
 ) -> Summary | None:
-    """The summary of the labelled trials."""
+    """The summary of the labelled trials. One split may lack a side column of the other."""
     known = trials.labelled
     if not trials.genuine.any() or not (known & ~trials.genuine).any():
         return None
     if not known.all():
         systems = {name: scores[known] for name, scores in systems.items()}
         accepts = {name: accept[known] for name, accept in accepts.items()}
-    return summarise(trials.take(known), systems, accepts, point, replicates)
+    by = [name for name in detail.by if column_named(name, side_columns(trials))]
+    return summarise(
+        trials.take(known), systems, accepts, point, replicates, by=by, priors=detail.priors
+    )
 
 
 def _oriented(model: FusionModel, trials: Trials, decisions: Decisions) -> dict[str, Tensor]:
@@ -84,32 +102,35 @@ def _oriented(model: FusionModel, trials: Trials, decisions: Decisions) -> dict[
 
 
 def fused_outcome(
-    model: FusionModel, trials: Trials, decisions: Decisions, replicates: int
+    model: FusionModel,
+    trials: Trials,
+    decisions: Decisions,
+    replicates: int,
+    detail: Detail = USUAL,
 ) -> Outcome:
     systems = _oriented(model, trials, decisions)
     accepts = {name: systems[name] >= at for name, at in model.thresholds_.items()}
     accepts[FUSED] = decisions.accept
-    summary = measure(trials, systems, accepts, model.operating_point, replicates)
+    summary = measure(trials, systems, accepts, model.operating_point, replicates, detail)
     if summary and FUSED in summary.measures:
         summary.compare(FUSED)
         summary.measures[FUSED]["patterns"] = by_pattern(model.network_, trials, decisions)
     written = systems | {name: trials.by_name()[name] for name in model.distances}
-    return Outcome(trials, systems, written, decisions.accept, summary)
+    return Outcome(trials, systems, written, decisions.accept, summary, accepts)
 
 
 def _identify(summary: Summary, gallery: Trials, systems: Mapping[str, Tensor]) -> None:
-    if closed := closed_set(gallery):
-        rows, probe = closed
-        for name, measures in summary.measures.items():
-            rates = cmc(systems[name][rows], gallery.genuine[rows], probe)
-            measures |= {"rank1": rates[0], "cmc": rates}
+    for name, rates in cmc_curves(gallery, {n: systems[n] for n in summary.measures}).items():
+        summary.measures[name] |= {"rank1": rates[0], "cmc": rates}
 
 
 @torch.no_grad()
-def evaluate_model(model: FusionModel, dataset: Dataset, replicates: int) -> Outcome:
+def evaluate_model(
+    model: FusionModel, dataset: Dataset, replicates: int, detail: Detail = USUAL
+) -> Outcome:
     """The outcome on eval."""
     trials = dataset.splits[EVAL]
-    outcome = fused_outcome(model, trials, model.decide(trials), replicates)
+    outcome = fused_outcome(model, trials, model.decide(trials), replicates, detail)
     if (summary := outcome.summary) and FUSED in summary.measures:
         if gallery := dataset.gallery:
             _identify(summary, gallery, _oriented(model, gallery, model.decide(gallery)))
@@ -171,7 +192,9 @@ def _notes(dataset: Dataset) -> list[str]:
     return notes
 
 
-def measure_as_given(dataset: Dataset, point: OperatingPoint, replicates: int) -> Results:
+def measure_as_given(
+    dataset: Dataset, point: OperatingPoint, replicates: int, detail: Detail = USUAL
+) -> Results:
     """Plain scores. Thresholds, and which scores are distances, can only be learned from a dev."""
     outcomes, notes = {}, _notes(dataset)
     distances: list[str] = []
@@ -184,8 +207,8 @@ def measure_as_given(dataset: Dataset, point: OperatingPoint, replicates: int) -
             thresholds = point.thresholds(systems, trials.genuine)
             notes += point.cautions(int((~trials.genuine).sum()))
         accepts = {n: systems[n] >= at for n, at in thresholds.items() if n in systems}
-        summary = measure(trials, systems, accepts, point, replicates)
-        outcomes[split] = Outcome(trials, systems, trials.by_name(), None, summary)
+        summary = measure(trials, systems, accepts, point, replicates, detail)
+        outcomes[split] = Outcome(trials, systems, trials.by_name(), None, summary, accepts)
     if distances:
         notes.append(f"Turned round, as genuine dev scores are lower: {', '.join(distances)}.")
     if summary and summary.measures:
@@ -201,17 +224,19 @@ def measure_as_given(dataset: Dataset, point: OperatingPoint, replicates: int) -
 
 
 @torch.no_grad()
-def compare_models(runs: Mapping[str, tuple[FusionModel, Dataset]], replicates: int) -> Results:
+def compare_models(
+    runs: Mapping[str, tuple[FusionModel, Dataset]], replicates: int, detail: Detail = USUAL
+) -> Results:
     """Each model's fused score on the same trials, with paired differences from the first."""
     first, (model, dataset) = next(iter(runs.items()))
     trials = dataset.splits[EVAL]
     decisions = {name: run.decide(data.splits[EVAL]) for name, (run, data) in runs.items()}
     systems = {name: found.steps[FUSED] for name, found in decisions.items()}
     accepts = {name: found.accept for name, found in decisions.items()}
-    summary = measure(trials, systems, accepts, model.operating_point, replicates)
+    summary = measure(trials, systems, accepts, model.operating_point, replicates, detail)
     if summary and first in summary.measures:
         summary.compare(first)
-    outcome = Outcome(trials, systems, systems, None, summary)
+    outcome = Outcome(trials, systems, systems, None, summary, accepts)
     notes = _notes(dataset) + model.operating_point.cautions(model.held_out_.impostors)
     return Results(
         {EVAL: outcome}, list(runs), model.operating_point, None, notes, dataset.problems

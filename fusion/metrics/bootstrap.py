@@ -1,5 +1,6 @@
 """Resampling people, not trials: trials that share a person are far from independent."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -36,7 +37,7 @@ class Bootstrap:
         self.rows = sample_per_class(trials.genuine, MAX_TRIALS, seed)
         self.genuine, device = trials.genuine[self.rows], self.rows.device
         people = None if trials.people is None else trials.people[self.rows].long()
-        self.unit = trials.unit
+        self.unit, self.replicates = trials.unit, replicates
         #: How many there are in the smallest population, or 0 if that is unknown.
         self.people = 0 if people is None else min(len(ids.unique()) for ids in people.unbind(1))
         if people is None or self.people < MIN_PEOPLE:
@@ -57,6 +58,22 @@ class Bootstrap:
         for factor in factors:
             cells, self.cell = (self.cell * len(self.draws) + factor).unique(return_inverse=True)
         self.factors = [group_reduce(factor, self.cell, len(cells), "amax") for factor in factors]
+
+    def within(self, mask: Tensor) -> "Bootstrap | None":
+        """The same draws for some of the trials, or None if those are of too few people."""
+        part, kept = copy.copy(self), mask[self.rows]
+        part.rows, part.genuine = (mask.cumsum(0) - 1)[self.rows[kept]], self.genuine[kept]
+        cells, part.cell = self.cell[kept].unique(return_inverse=True)
+        part.factors = [factor[cells] for factor in self.factors]
+        # A person's number is above 0, which stands for a subject who is the claim.
+        pairs = list(zip(part.factors[::2], part.factors[1::2], strict=True))
+        fewest = min(
+            int(torch.cat([claim[side], subject[side]]).unique().count_nonzero())
+            for side in (part.cell[part.genuine], part.cell[~part.genuine])
+            for claim, subject in pairs
+        )
+        part.people = self.people if self.unit == "rows" else fewest
+        return part if fewest >= MIN_PEOPLE else None
 
     def run(
         self, scores: Sequence[Tensor], values: Sequence[Tensor]

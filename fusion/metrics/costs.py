@@ -1,7 +1,7 @@
 """The operating point, and measures that weigh errors by their cost."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import torch
@@ -42,10 +42,13 @@ class OperatingPoint(RegisteredModule, name="operating_point"):
         self.miss_cost, self.false_accept_cost = miss_cost, false_accept_cost
 
     @property
+    def dcf_prior(self) -> float:
+        return self.prior or DEFAULT_PRIOR
+
+    @property
     def weights(self) -> tuple[float, float]:
         """The expected cost of rejecting every trial, and of accepting every trial."""
-        prior = self.prior or DEFAULT_PRIOR
-        return prior * self.miss_cost, (1 - prior) * self.false_accept_cost
+        return self.dcf_prior * self.miss_cost, (1 - self.dcf_prior) * self.false_accept_cost
 
     @property
     def bayes_threshold(self) -> float:
@@ -94,6 +97,12 @@ class OperatingPoint(RegisteredModule, name="operating_point"):
         return f"the least cost for a prior of {self.prior:g}, at {costs}"
 
 
+def require_priors(priors: Sequence[float]) -> None:
+    for prior in priors:
+        if not (isinstance(prior, float) and 0 < prior < 1):
+            raise InputError(f"priors: each must be between 0 and 1, not {prior!r}")
+
+
 def _bits(against: Tensor) -> Tensor:
     """log₂(1 + eˣ), several times faster than softplus."""
     return against.abs().sigmoid_().log2_().neg_().add_(against.relu(), alpha=LOG2_E)
@@ -124,4 +133,9 @@ def against_kind(scores: Tensor, labels: Tensor, kind: int) -> Roc | None:
     """The genuine scores against those of one kind of impostor, if it has any."""
     if not ((labels == kind) & ~scores.isnan()).any():
         return None
-    return Roc(scores.where((labels == kind) | (labels == GENUINE), torch.nan), labels)
+    return Roc(only_against(scores, labels, kind), labels)
+
+
+def only_against(scores: Tensor, labels: Tensor, kind: int) -> Tensor:
+    """With the scores of the other kind of impostor missing."""
+    return scores.where((labels == kind) | (labels == GENUINE), torch.nan)

@@ -1,5 +1,7 @@
 """Closed-set identification: how highly each probe ranks its own subject."""
 
+from collections.abc import Mapping
+
 import polars as pl
 import torch
 from torch import Tensor
@@ -28,6 +30,14 @@ def closed_set(trials: Trials) -> tuple[Tensor, Tensor] | None:
         return None
     enrolled = mates[probe] == 1
     return enrolled, (mates.long().cumsum(0) - 1)[probe[enrolled]]
+
+
+def cmc_curves(trials: Trials, systems: Mapping[str, Tensor]) -> dict[str, list[float]]:
+    """Empty unless the trials are a closed set."""
+    if not (closed := closed_set(trials)):
+        return {}
+    rows, probe = closed
+    return {name: cmc(s[rows], trials.genuine[rows], probe) for name, s in systems.items()}
 
 
 def cmc(scores: Tensor, genuine: Tensor, probe: Tensor) -> list[float]:

@@ -120,7 +120,7 @@ class Roc:
         """Cllr after the best monotone calibration, which is constant along each hull edge."""
         far, frr = self.hull
         shares = torch.stack([-far.diff(), frr.diff()])
-        return float(-torch.xlogy(shares, shares / shares.sum(0)).sum() / (2 * math.log(2)))
+        return float(torch.xlogy(shares, shares / shares.sum(0)).sum().abs() / (2 * math.log(2)))
 
     def eer_threshold(self) -> float:
         """Midway between the two neighbouring scores at which FRR overtakes FAR."""

@@ -1,47 +1,130 @@
 """Every measure of several systems on the same trials, with intervals over people."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from html import escape
 
+import polars as pl
 import torch
+from tabulate import tabulate
 from torch import Tensor
 from torch.special import ndtr
 
 from fusion.errors import InputError
 from fusion.metrics.bootstrap import Bootstrap, interval
-from fusion.metrics.costs import OperatingPoint, against_kind, cllr, log_loss_bits, min_a_dcf
-from fusion.metrics.roc import Roc, crossing, lowest_frr, require_both_classes, resolves
-from fusion.trials import IMPOSTOR, SPOOF, Trials
+from fusion.metrics.costs import OperatingPoint, require_priors
+from fusion.metrics.digits import supported
+from fusion.metrics.groups import column_named, groups_of, require_columns, side_columns
+from fusion.metrics.intervals import intervals, resample
+from fusion.metrics.measures import (
+    Measures,
+    cost_points,
+    decision_measures,
+    iso_rates,
+    score_measures,
+    spoof_measures,
+    trials_of_rates,
+)
+from fusion.metrics.roc import Roc, require_both_classes
+from fusion.trials import SPOOF, Trials
 
-FIXED_FARS = (0.01, 0.001, 0.0001)
 CURVE_POINTS = 2000
-#: Chosen by simulation, so that intervals cover 95% of the time for 10 to 40 very unequal people.
-UNSEEN_PEOPLE = 15
-
-Measures = dict[str, Any]
+SHOWN = {"eer": "EER %", "far": "FAR %", "frr": "FRR %", "iapar": "IAPAR %"}
 
 
-@dataclass
+@dataclass(repr=False)
 class Summary:
-    """`replicates` holds the bootstrap's values of each system's headline measures."""
+    """The `measures` of each system, which show as a table.
 
-    measures: dict[str, Measures]
+    Attributes:
+        unit: What the bootstrap drew.
+        replicates: The bootstrap's values of each system's measures.
+        groups: For each column of `by`, a summary of each value. Its measures are also in each
+            system's, as `measures[system]["by"][column][value]`.
+        reference: The system that the others were compared with, if any.
+    """
+
+    trials: Trials
+    scores: Mapping[str, Tensor]
     unit: str
-    curves: dict[str, tuple[Tensor, Tensor]]
+    measures: dict[str, Measures] = field(default_factory=dict)
+    curves: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
     replicates: dict[str, dict[str, Tensor]] = field(default_factory=dict)
+    groups: dict[str, dict[str, "Summary"]] = field(default_factory=dict)
+    reference: str | None = None
+
+    def ranked(self) -> list[str]:
+        """The systems: any reference, and then by EER."""
+        measures = self.measures
+        return sorted(measures, key=lambda name: (name != self.reference, measures[name]["eer"]))
 
     def difference(self, first: str, second: str, measure: str = "eer") -> Measures:
         """`first` minus `second`, with its paired interval."""
-        a, b = (self.replicates[name][measure] for name in (first, second))
-        change = self.measures[first][measure] - self.measures[second][measure]
-        return {"difference": change, "interval": interval(a - b, -torch.inf)}
+        return _difference(self, first, self, second, measure)
 
     def compare(self, reference: str) -> None:
-        """Record by how much each other system's EER exceeds that of `reference`."""
-        for name in self.replicates.keys() - {reference}:
-            difference = self.difference(name, reference)
-            self.measures[name]["eer_versus"] = {"system": reference} | difference
+        """Record by how much each other system's EER exceeds that of `reference`, in groups too."""
+        self.reference = reference
+        for name, measures in self.measures.items():
+            measures.pop("eer_versus", None)
+            if name != reference and reference in self.replicates:
+                measures["eer_versus"] = {"system": reference} | self.difference(name, reference)
+        for groups in self.groups.values():
+            for group in groups.values():
+                group.compare(reference)
+
+    def to_frame(self) -> pl.DataFrame:
+        """A row for each system, and for each of its groups. Rates are fractions."""
+        rows = [place | _flat(measures) for place, measures in self._rows()]
+        return pl.DataFrame(rows, infer_schema_length=None)
+
+    def _rows(self) -> Iterator[tuple[dict[str, str | None], Measures]]:
+        ungrouped: dict[str, str | None] = {"by": None, "value": None} if self.groups else {}
+        for name, measures in self.measures.items():
+            yield {"system": name} | ungrouped, measures
+        for name, measures in self.measures.items():
+            for column, groups in measures.get("by", {}).items():
+                for value, found in groups.items():
+                    yield {"system": name, "by": column, "value": value}, found
+
+    def _table(self, style: str) -> str:
+        keys = [key for key in SHOWN if any(key in found for found in self.measures.values())]
+        rows = [
+            {name: text or "" for name, text in place.items()}
+            | {SHOWN[k]: supported(found.get(k), found.get(f"{k}_interval"), 100) for k in keys}
+            for place, found in self._rows()
+        ]
+        return tabulate(rows, "keys", style, disable_numparse=True)
+
+    def _note(self) -> str:
+        drawn = f" In brackets: 95% intervals over {self.unit}." if self.replicates else ""
+        return f"{len(self.trials):,} trials.{drawn}"
+
+    def __repr__(self) -> str:
+        return f"{self._table('simple')}\n{self._note()}"
+
+    def _repr_html_(self) -> str:
+        return f"{self._table('html')}\n<p>{escape(self._note())}</p>"
+
+
+def _difference(one: Summary, first: str, other: Summary, second: str, key: str) -> Measures:
+    drawn = one.replicates[first][key] - other.replicates[second][key]
+    change = one.measures[first][key] - other.measures[second][key]
+    return {"difference": change, "interval": interval(drawn, -torch.inf)}
+
+
+def _flat(measures: Measures) -> Measures:
+    flat: Measures = {}
+    for key, value in measures.items():
+        if key.endswith("_interval"):
+            name = key.removesuffix("_interval")
+            flat |= {f"{name}_low": value[0], f"{name}_high": value[1]}
+        elif "_versus" in key and isinstance(value, dict):
+            flat |= _flat({key: value["difference"], f"{key}_interval": value["interval"]})
+            flat |= {"reference": value["system"]} if "system" in value else {}
+        elif not isinstance(value, list | dict):
+            flat[key] = value
+    return flat
 
 
 def summarise(
@@ -50,111 +133,90 @@ def summarise(
     accepts: Mapping[str, Tensor] | None = None,
     operating_point: OperatingPoint | None = None,
     replicates: int = 1000,
+    *,
+    by: str | Sequence[str] = (),
+    priors: Sequence[float] = (),
 ) -> Summary:
     """Measure `systems`' scores, and the decisions in `accepts`, on labelled trials.
 
-    A system that lacks scores for a whole class is left out.
+    `by` names side columns whose values get results of their own, in which each system is compared
+    with the best overall. `priors` are further ones for minDCF. A system that lacks scores for a
+    whole class is left out.
     """
-    genuine, accepts = trials.genuine, accepts or {}
-    require_both_classes(int(genuine.sum()), int((~genuine).sum()))
-    summary = Summary({}, trials.unit, {})
+    by = [by] if isinstance(by, str) else list(by)
+    require_columns(by, side_columns(trials))
+    require_priors(priors)
+    require_both_classes(int(trials.genuine.sum()), int((~trials.genuine).sum()))
+    points, accepts = cost_points(operating_point or OperatingPoint(), priors), accepts or {}
+    bootstrap = Bootstrap(trials, replicates) if replicates else None
+    summary = _measured(trials, systems, accepts, points, bootstrap)
+    for name in by:
+        _add_groups(summary, name, accepts, points, bootstrap)
+    if by and summary.measures:
+        summary.compare(summary.ranked()[0])
+    return summary
+
+
+def _measured(
+    trials: Trials,
+    systems: Mapping[str, Tensor],
+    accepts: Mapping[str, Tensor],
+    points: dict[str, OperatingPoint],
+    bootstrap: Bootstrap | None,
+) -> Summary:
+    summary, labels, genuine = Summary(trials, systems, trials.unit), trials.labels, trials.genuine
     for name, scores in systems.items():
         scores = scores.contiguous()
         try:
             roc = Roc(scores, genuine)
         except InputError:
             continue
-        summary.curves[name] = _thinned(*roc.curve)
-        summary.measures[name] = _of_scores(roc, len(trials), operating_point or OperatingPoint())
+        summary.curves[name] = thinned(*roc.curve)
+        measures = summary.measures[name] = score_measures(roc, len(trials), points)
         if name in accepts:
-            summary.measures[name] |= decision_measures(accepts[name], genuine)
-        if (trials.labels == SPOOF).any():
-            summary.measures[name] |= _against_spoofs(scores, trials.labels)
-    if replicates and summary.measures:
-        _add_intervals(summary, Bootstrap(trials, replicates), systems, accepts)
+            measures |= decision_measures(accepts[name], genuine)
+            measures |= iso_rates(scores, accepts[name], labels)
+        if (labels == SPOOF).any():
+            measures |= spoof_measures(scores, labels)
+    if bootstrap and summary.measures:
+        summary.unit = bootstrap.unit
+        summary.replicates = resample(bootstrap, labels, systems, accepts, summary.measures, points)
+        for name, measures in summary.measures.items():
+            counted = trials_of_rates(systems[name], labels) if name in accepts else {}
+            counts = {key: int(mask.count_nonzero()) for key, mask in counted.items()}
+            measures |= intervals(measures, summary.replicates[name], bootstrap.people, counts)
     return summary
 
 
-def _thinned(far: Tensor, frr: Tensor) -> tuple[Tensor, Tensor]:
+def thinned(far: Tensor, frr: Tensor) -> tuple[Tensor, Tensor]:
     """Enough corners to draw the curve on probit axes."""
     levels = ndtr(torch.linspace(-5.5, 5.5, CURVE_POINTS, dtype=far.dtype, device=far.device))
     kept = (levels * (len(far) - 1)).round().long().unique_consecutive()
     return far[kept], frr[kept]
 
 
-def _of_scores(roc: Roc, trials: int, point: OperatingPoint) -> Measures:
-    genuine, impostor = len(roc.genuine), len(roc.impostor)
-    at_bayes = roc.rates(roc.genuine.new_tensor([point.bayes_threshold]))
-    return {
-        "eer": roc.eer(),
-        "hull_eer": roc.hull_eer(),
-        "auc": roc.auc(),
-        "cllr": cllr(roc),
-        "min_cllr": roc.min_cllr(),
-        "dcf": float(point.dcf(*at_bayes)),
-        "min_dcf": float(point.dcf(*roc.curve).min()),
-        **{
-            f"frr_at_far_{far}": roc.frr_at(far) if resolves(far, impostor) else None
-            for far in FIXED_FARS
-        },
-        "genuine_trials": genuine,
-        "impostor_trials": impostor,
-        "missing": trials - genuine - impostor,
-        "failure_to_acquire": (trials - genuine - impostor) / trials,
-    }
-
-
-def decision_measures(accept: Tensor, genuine: Tensor) -> Measures:
-    """Over all the trials: one with no score is a rejection. A rate with no trials is None."""
-    masks = accept & ~genuine, ~accept & genuine, ~genuine, genuine
-    accepts, rejects, impostors, clients = (int(mask.count_nonzero()) for mask in masks)
-    far, frr = accepts / impostors if impostors else None, rejects / clients if clients else None
-    hter = None if far is None or frr is None else (far + frr) / 2
-    counts = {"false_accepts": accepts, "false_rejects": rejects}
-    return {"far": far, "frr": frr, "hter": hter, **counts}
-
-
-def _against_spoofs(scores: Tensor, labels: Tensor) -> Measures:
-    kinds = {"eer_zero_effort": IMPOSTOR, "eer_spoof": SPOOF}
-    rocs = {name: against_kind(scores, labels, kind) for name, kind in kinds.items()}
-    measures = {name: roc.eer() for name, roc in rocs.items() if roc}
-    return measures | ({"min_a_dcf": min_a_dcf(scores, labels)} if len(measures) == 2 else {})
-
-
-def _add_intervals(
-    summary: Summary,
-    bootstrap: Bootstrap,
-    systems: Mapping[str, Tensor],
+def _add_groups(
+    whole: Summary,
+    by: str,
     accepts: Mapping[str, Tensor],
+    points: dict[str, OperatingPoint],
+    bootstrap: Bootstrap | None,
 ) -> None:
-    summary.unit = bootstrap.unit
-    scores = [systems[name][bootstrap.rows] for name in summary.measures]
-    decided = [name for name in summary.measures if name in accepts]
-    values = [log_loss_bits(column, bootstrap.genuine) for column in scores]
-    curves, means = bootstrap.run(scores, values + [accepts[n][bootstrap.rows] for n in decided])
-    accepted = dict(zip(decided, means[len(scores) :], strict=True))
-    for (name, measures), curve, loss in zip(summary.measures.items(), curves, means, strict=False):
-        drawn = {"eer": crossing(*curve), "cllr": loss.mean(0)}
-        drawn |= {f"frr_at_far_{far}": lowest_frr(*curve, far) for far in FIXED_FARS}
-        if name in accepted:
-            far, frr = accepted[name][0], 1 - accepted[name][1]
-            drawn |= {"far": far, "frr": frr, "hter": (far + frr) / 2}
-        kept = [key for key in drawn if measures[key] is not None]
-        summary.replicates[name] = {
-            key: bootstrap.spread(measures[key], drawn[key]) for key in kept
-        }
-        for key, replicates in summary.replicates[name].items():
-            low, high = interval(replicates, highest=torch.inf if key == "cllr" else 1)
-            if key != "cllr":
-                trials = measures["impostor_trials" if key == "far" else "genuine_trials"]
-                high = min(
-                    1.0, max(high, _least_limit(measures[key], high, bootstrap.people, trials))
-                )
-            measures[f"{key}_interval"] = [low, high]
-
-
-def _least_limit(rate: float, high: float, people: int, trials: int) -> float:
-    """An upper limit that allows for people worse than any in the sample, who cannot be drawn."""
-    if rate == 0:  # The rule of three. One person's trials tend to succeed or fail together.
-        return 3 / (people or trials)
-    return (high**2 + UNSEEN_PEOPLE * rate / people**2) ** 0.5 if people else high
+    trials, groups = whole.trials, whole.groups.setdefault(by, {})
+    classes = {"genuine": trials.genuine, "impostor": ~trials.genuine}
+    for value, own in groups_of(trials, column_named(by, side_columns(trials)) or by):
+        borrowed = next((name for name, mask in classes.items() if not (own & mask).any()), None)
+        rows = own | classes[borrowed] if borrowed else own
+        part = replace(trials, ids=pl.DataFrame()).take(rows)
+        paired = bootstrap and bootstrap.within(rows)
+        draws = paired or (bootstrap and Bootstrap(part, bootstrap.replicates))
+        scores = {name: whole.scores[name][rows] for name in whole.measures}
+        decisions = {name: accept[rows] for name, accept in accepts.items()}
+        group = groups[value] = _measured(part, scores, decisions, points, draws)
+        for name, measures in group.measures.items():
+            measures |= {"trials": int(own.count_nonzero()), "borrowed": borrowed}
+            measures |= {"resampled": group.unit} if draws else {}
+            for key in ("eer", "far", "frr") if paired else ():
+                if key in measures:
+                    measures[f"{key}_versus_all"] = _difference(group, name, whole, name, key)
+            whole.measures[name].setdefault("by", {}).setdefault(by, {})[value] = measures

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fusion.io.spreadsheets import spreadsheet_safe
 from fusion.metrics.bootstrap import interval
-from fusion.metrics.summary import Measures
+from fusion.metrics.measures import Measures
 from fusion.report.grid import Grid, number, percent
 
 FILES = ("leaderboard.csv", "leaderboard.pdf", "leaderboard.png")
@@ -93,14 +93,15 @@ class Leaderboard:
         return " ".join(f"{key}={v}" for key, v in entry.settings.items() if key in self.varied)
 
     def write(self, folder: Path) -> None:
-        from fusion.report.figures import styled, sweep_panels
+        from fusion.plot.canvas import styled
+        from fusion.report.sweep_figure import sweep_panels
 
         frame = self.frame()
         spreadsheet_safe(frame).write_csv(folder / FILES[0])
         with styled():
             figure = sweep_panels(frame.drop_nulls("rank"), self.varied, f"dev_{self.measure}")
             for name in FILES[1:]:
-                figure.savefig(folder / name, dpi=110)
+                figure.savefig(folder / name, dpi=110, bbox_inches="tight")
 
 
 def _numeric(column: pl.Series) -> pl.Series:

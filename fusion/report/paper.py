@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from fusion.evaluation.paper import IDENTIFICATION, PAPER, QUESTIONS, TABLES
 from fusion.metrics.summary import Summary
 from fusion.model.tree import FUSED
-from fusion.report.grid import NONE, Grid, number, percent
-from fusion.report.summary import rate, verdict
+from fusion.report.grid import NONE, Grid, number, percent, rate, verdict
 
 PREFACE = (
     "Our figures are on eval, with 95% intervals. The paper's are on its own data (Switchboard-I "

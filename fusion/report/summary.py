@@ -1,11 +1,10 @@
 """A run's results as tables and sentences."""
 
 from fusion.evaluation.results import Results
-from fusion.metrics.costs import DEFAULT_PRIOR
+from fusion.metrics.measures import FIXED_FARS, Measures
 from fusion.metrics.roc import MIN_FALSE_ACCEPTS
-from fusion.metrics.summary import FIXED_FARS, Measures
 from fusion.model.tree import FUSED
-from fusion.report.grid import NONE, Grid, number, percent
+from fusion.report.grid import NONE, Grid, number, percent, rate, verdict
 from fusion.splits import EVAL
 
 TOO_FEW = "too few"
@@ -17,17 +16,13 @@ def _of(results: Results, split: str = EVAL) -> dict[str, Measures]:
     return summary.measures if summary else {}
 
 
-def rate(measures: Measures, key: str) -> str:
-    return percent(measures.get(key), measures.get(f"{key}_interval"))
-
-
 def headline(results: Results) -> Grid:
     splits = {split: _of(results, split) for split in results.summaries()}
     names = dict.fromkeys(name for measures in splits.values() for name in measures)
     rows = [[name, *(rate(m.get(name, {}), "eer") for m in splits.values())] for name in names]
     for row in rows if EVAL in splits else ():
         row.append(number(splits[EVAL].get(row[0], {}).get("min_dcf")))
-    prior = results.operating_point.prior or DEFAULT_PRIOR
+    prior = results.operating_point.dcf_prior
     costs = [f"minDCF, prior {prior:g}"] * (EVAL in splits)
     units = [found.unit for found in results.summaries().values() if found.replicates]
     note = f"In brackets: 95% intervals from a bootstrap over {units[-1]}." if units else ""
@@ -48,6 +43,33 @@ def decisions(results: Results) -> Grid:
     return Grid("Decisions on eval", header, rows, note)
 
 
+def _rates(results: Results, headings: dict[str, str]) -> tuple[list[str], list[list[str]]]:
+    """The header and rows of those rates that any system has."""
+    measures = _of(results)
+    keys = [key for key in headings if any(m.get(key) is not None for m in measures.values())]
+    rows = [[name, *(rate(found, key) for key in keys)] for name, found in measures.items()]
+    return ["System", *(headings[key] for key in keys)], rows if keys else []
+
+
+def against_spoofs(results: Results) -> Grid:
+    headings = {
+        "eer_zero_effort": "EER %, other people",
+        "eer_spoof": "EER %, spoofs",
+        "far_zero_effort": "FAR %, other people",
+        "iapar": "IAPAR %, spoofs",
+    }
+    note = "Other people are zero-effort impostors. Elsewhere, EER and FAR count both kinds."
+    return Grid("Spoofs and other people on eval", *_rates(results, headings), note)
+
+
+def _comparisons(results: Results) -> Grid:
+    """Only where these differ from FAR and FRR."""
+    header, rows = _rates(results, {"fmr": "FMR %", "fnmr": "FNMR %"})
+    differ = any(m["missing"] or "iapar" in m for m in _of(results).values())
+    note = "At the same threshold, without spoofs and without the trials that have no score."
+    return Grid("Completed comparisons on eval", header, rows if differ else [], note)
+
+
 def _at_fixed_fars(results: Results) -> Grid:
     keys = [f"frr_at_far_{far}" for far in FIXED_FARS]
     rows = [
@@ -55,8 +77,9 @@ def _at_fixed_fars(results: Results) -> Grid:
         for name, found in _of(results).items()
     ]
     note = f"'{TOO_FEW}': the impostor trials allow fewer than {MIN_FALSE_ACCEPTS} false accepts."
-    header = ["System", *(f"FRR % at FAR {100 * far:g}%" for far in FIXED_FARS)]
-    return Grid("False rejects at fixed FARs", header, rows, note)
+    fixed = "FAR" if any("eer_spoof" in found for found in _of(results).values()) else "FMR"
+    header = ["System", *(f"FNMR % at {fixed} {100 * far:g}%" for far in FIXED_FARS)]
+    return Grid(f"False non-matches at fixed {fixed}s", header, rows, note)
 
 
 def _further(results: Results) -> Grid:
@@ -70,8 +93,6 @@ def _further(results: Results) -> Grid:
     }
     rates = {
         "hull_eer": "Hull EER %",
-        "eer_zero_effort": "Zero-effort EER %",
-        "eer_spoof": "Spoof EER %",
         "rank1": "Rank-1 %",
         "failure_to_acquire": "No score %",
     }
@@ -81,14 +102,12 @@ def _further(results: Results) -> Grid:
         [name, *((percent if key in rates else number)(found.get(key)) for key in keys)]
         for name, found in measures.items()
     ]
-    note = "Cllr and DCF read a score as a log-likelihood ratio; the minima hold for any score."
+    note = (
+        "Cllr and DCF read a score as a log-likelihood ratio; the minima hold for any score. "
+        f"DCF is at a prior of {results.operating_point.dcf_prior:g}."
+    )
     header = ["System", *((plain | rates)[key] for key in keys)]
     return Grid("Further measures on eval", header, rows, note)
-
-
-def verdict(difference: Measures) -> str:
-    low, high = difference["interval"]
-    return "worse" if low > 0 else "better" if high < 0 else "not significant"
 
 
 def differences(results: Results) -> Grid:
@@ -132,8 +151,17 @@ def accounting(results: Results) -> Grid:
 
 
 def details(results: Results) -> list[Grid]:
-    makers = decisions, differences, _at_fixed_fars, _further, patterns, _stolen, accounting
-    return [grid for make in (*makers, _unusable) if (grid := make(results)).rows]
+    makers = (
+        decisions,
+        _comparisons,
+        differences,
+        _at_fixed_fars,
+        _further,
+        patterns,
+        _stolen,
+        accounting,
+    )
+    return [grid for make in (*makers, unusable) if (grid := make(results)).rows]
 
 
 def remarks(results: Results) -> list[str]:
@@ -143,22 +171,7 @@ def remarks(results: Results) -> list[str]:
     return list(dict.fromkeys([*results.notes, *[unmeasured] * (not _of(results))]))
 
 
-def _unusable(results: Results) -> Grid:
+def unusable(results: Results) -> Grid:
     rows = [[sample, reason] for sample, reason in results.problems.items()]
     note = f"summary.json lists all {len(rows):,}." if len(rows) > SHOWN_PROBLEMS else ""
     return Grid("Unusable samples", ["Unusable sample", "Reason"], rows[:SHOWN_PROBLEMS], note)
-
-
-def terminal_text(results: Results) -> str:
-    grids = [_unusable(results), accounting(results), patterns(results), headline(results)]
-    if results.model is None and len(results.headline) > 1:
-        grids.append(differences(results))
-    lines = [*remarks(results), "", *(grid.text() for grid in grids if grid.rows)]
-    for name in results.headline:
-        if "far" in (found := _of(results).get(name, {})):
-            lines.append(
-                f"{name} on eval, at {results.operating_point}: FAR {percent(found['far'])}%, "
-                f"FRR {percent(found['frr'])}%, Cllr {number(found['cllr'])} "
-                f"(minimum {number(found['min_cllr'])})"
-            )
-    return "\n".join(lines)

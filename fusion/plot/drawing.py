@@ -1,13 +1,20 @@
 """A drawing of a model's topology."""
 
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 
 from fusion.model.tree import Tree
-from fusion.report.figures import INK, short
+from fusion.plot.canvas import INK, Model, drawing_on, fusion_of, short
 
 
-def topology(tree: Tree) -> Figure:
+def topology(model: Model, ax: Axes | None = None) -> Axes:
     """Scores on the left, in the order that the steps read them, and each step to their right."""
+    tree = fusion_of(model).network_.tree
+    with drawing_on(ax) as ax:
+        _draw(tree, ax)
+    return ax
+
+
+def _draw(tree: Tree, axes: Axes) -> None:
     steps = {step.name: step for step in tree.steps}
     places: dict[str, tuple[int, float]] = {}
 
@@ -20,8 +27,6 @@ def topology(tree: Tree) -> Figure:
         return places[name]
 
     deepest, rows = place(tree.steps[-1].name)[0], len(tree.inputs)
-    figure = Figure((6.4, max(2, min(0.33 * rows + 0.6, 12))))
-    axes = figure.add_axes((0.28, 0.02, 0.71, 0.96))
     axes.set(xlim=(0, deepest + 0.5), ylim=(0.3 - rows, 0.7))
     axes.set_axis_off()
     for name, (x, y) in places.items():
@@ -35,4 +40,3 @@ def topology(tree: Tree) -> Figure:
         lines += [step.fuser.caption()] if len(step.inputs) > 1 else []
         box = {"boxstyle": "round,pad=0.4", "facecolor": "#e8f1f8", "edgecolor": INK}
         axes.text(x, y, "\n".join(lines), ha="center", va="center", fontsize=8, bbox=box)
-    return figure

@@ -22,6 +22,17 @@ for split in ("dev", "eval"):
         face=random.normal(3.5 * genuine).round(4), voice=random.normal(2.5 * genuine).round(4)
     )
     table.write_csv(folder / f"{split}.csv")
+    side = np.random.default_rng(1)
+    spoofs = table.filter(genuine).with_columns(
+        probe=pl.col("probe") + "-spoof",
+        attack=side.choice(["replay", "synthesis"], genuine.sum()),
+        face=pl.col("face") - 3,
+    )
+    described = pl.concat([table, spoofs], how="diagonal")
+    described.with_columns(
+        sex=pl.when(pl.col("claim").is_in(people[::2])).then(pl.lit("f")).otherwise(pl.lit("m")),
+        duration=side.uniform(2, 20, len(described)).round(1),
+    ).write_csv(folder / f"{split}_attacks.csv")
 plain = {"separator": " ", "include_header": False}
 for system in ("face", "voice"):
     table.select("claim", "probe", system).write_csv(folder / f"{system}.txt", **plain)

@@ -46,7 +46,7 @@ def histograms(
             for x, value, side in () if shared else ((0, low, "left"), (1, high, "right")):
                 ax.text(x, -row - 0.03, f"{value:z.3g}", ha=side, va="top", fontsize=7)
         ax.set_ylim(0.7 - len(names), 0.8)
-        ax.set_yticks(0.3 - np.arange(len(names)), map(short, names))
+        ax.set_yticks(0.3 - np.arange(len(names)), map(short, names), parse_math=False)
         ax.tick_params(left=False, bottom=shared, labelbottom=shared)
         ax.spines[["left", "top", "right", *["bottom"] * (not shared)]].set_visible(False)
         patches = [Patch(color=colour, alpha=OPACITY, label=name) for name, colour in classes]

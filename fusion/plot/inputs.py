@@ -34,7 +34,7 @@ def withheld_bars(without: Mapping[str, float], fused: float, ax: Axes | None) -
     with drawing_on(ax) as ax:
         bars = ax.barh(range(len(ordered)), rates, 0.6, color=COLOURS[0])
         ax.bar_label(bars, fmt="%.2f", padding=3, fontsize=8)
-        ax.set_yticks(range(len(ordered)), map(short, ordered))
+        ax.set_yticks(range(len(ordered)), map(short, ordered), parse_math=False)
         ax.axvline(100 * fused, color=INK, linewidth=1, linestyle="--")
         ax.set(xlim=(0, 1.12 * max([*rates, 100 * fused]) or 1))
         ax.set_xlabel("Fused EER with this input withheld, %")
@@ -75,8 +75,9 @@ def plane(
             ax.plot(*points, "o", color=colour, markersize=2.5, mew=0, alpha=0.7, label=name)
         if (threshold := _boundary(llr, accept)) is not None:
             ax.contour(x, y, llr, [threshold], colors=INK, linewidths=1.5, linestyles="solid")
-        ax.set(xlabel=short(inputs[0]), xlim=(x[0], x[-1]))
-        ax.set(ylabel=short(inputs[1]), ylim=(y[0], y[-1]))
+        ax.set(xlim=(x[0], x[-1]), ylim=(y[0], y[-1]))
+        ax.set_xlabel(short(inputs[0]), parse_math=False)
+        ax.set_ylabel(short(inputs[1]), parse_math=False)
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8, markerscale=2)
     return ax
 

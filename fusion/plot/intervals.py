@@ -23,7 +23,8 @@ def groups(
         ax.hlines(rows, lows, highs, color=COLOURS[0], linewidth=1.2)
         ax.plot(rates, rows, "o", color=COLOURS[0], clip_on=False)
         ax.axvline(100 * summary.measures[name]["eer"], color=INK, linewidth=1, linestyle="--")
-        ax.set_yticks(rows, map(short, found))
-        ax.set(ylim=(len(found) - 0.4, -0.6), ylabel=short(column))
-        ax.set(xlim=(0, None), xlabel=f"EER of {short(name)}, %")
+        ax.set_yticks(rows, map(short, found), parse_math=False)
+        ax.set(xlim=(0, None), ylim=(len(found) - 0.4, -0.6))
+        ax.set_xlabel(f"EER of {short(name)}, %", parse_math=False)
+        ax.set_ylabel(short(column), parse_math=False)
     return ax

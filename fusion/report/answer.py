@@ -49,7 +49,10 @@ def answer(results: Results) -> Answer:
 
 def _rate(label: str, measures: Measures) -> Finding:
     value, *limits = rounded(measures["eer"], measures.get("eer_interval"), 100)
-    return Finding(label, f"{value}%", f"95% interval {' to '.join(limits)}" if limits else "")
+    details = [f"95% interval {' to '.join(limits)}"] if limits else []
+    if measures["missing"]:
+        details.append(f"{measures['missing']:,} trials have no score")
+    return Finding(label, f"{value}%", "; ".join(details))
 
 
 def _gain(lead: Measures, rival: Measures) -> Finding:

@@ -17,6 +17,13 @@ def families(names: Sequence[str]) -> dict[str, list[str]]:
     return large if sum(map(len, large.values())) < len(set(names)) else {}
 
 
+def abridged(some: Sequence[str], names: Sequence[str]) -> list[str]:
+    """`some` of the names, with any whole family as its label."""
+    whole = {label: own for label, own in families(names).items() if set(own) <= set(some)}
+    labels = {name: label for label, own in whole.items() for name in own}
+    return list(dict.fromkeys(labels.get(name, name) for name in some))
+
+
 def unfolded(names: Sequence[str]) -> list[str]:
     """The first, which leads, and those of no family."""
     folded = {name for members in families(names).values() for name in members}

@@ -23,6 +23,7 @@ def group_rates(summary: Summary, column: str, cell: Callable[[Measures, str], s
         for value, found in own.items()
     ]
     notes = ["All groups share one threshold."] * ("frr" in summary.measures[lead])
+    notes += ["FAR is of other people, and IAPAR of spoofs."] * ("iapar" in keys)
     for kind in sorted({found["borrowed"] for found in groups.values()} - {None}):
         notes.append(f"The EER of a group with no {kind} trials is against all of those.")
     if summary.unit != "rows" and any(g.get("resampled") == "rows" for g in groups.values()):

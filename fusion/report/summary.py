@@ -4,6 +4,7 @@ from fusion.evaluation.results import Results
 from fusion.metrics.measures import FIXED_FARS, Measures
 from fusion.metrics.roc import MIN_FALSE_ACCEPTS
 from fusion.model.tree import FUSED
+from fusion.report.folding import abridged
 from fusion.report.grid import NONE, Grid, number, percent, rate, verdict
 from fusion.splits import EVAL
 
@@ -123,7 +124,7 @@ def differences(results: Results) -> Grid:
 def patterns(results: Results) -> Grid:
     rows = [
         [
-            ", ".join(found["missing"]) or "nothing",
+            ", ".join(abridged(found["missing"], list(_of(results)))) or "nothing",
             f"{found['trials']:,}",
             *(percent(found[key]) for key in ("eer", "far", "frr")),
             number(found["cllr"]),

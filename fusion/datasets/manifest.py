@@ -33,8 +33,8 @@ SPELLINGS = {
     "split": {BACKGROUND: "world ubm", DEV: "development", EVAL: "evaluation test"},
     "role": {ENROL: "enroll enrolment enrollment", PROBE: "test"},
 }
-#: Trials have columns of these names already.
-RESERVED = ("claim", "probe", "model", "problem", "side")
+#: Trials and their exports have columns of these names already.
+RESERVED = ("claim", "probe", "model", "problem", "side", "score", "genuine")
 WORDS = (".ctm", ".textgrid", ".text")
 
 

@@ -1,7 +1,6 @@
 """Who is enrolled, what each probe consists of, and which probe is tried against which claim."""
 
 import re
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -142,9 +141,14 @@ class Protocol:
 
 def _side_columns(probes: list[list[Sample]]) -> dict[str, pl.Series]:
     """What the manifest says of each probe: the value of its first sample that has one."""
-    described = [ChainMap(*(dict(sample.side) for sample in own)) for own in probes]
+
+    def first(name: str, own: list[Sample]) -> str | None:
+        return next((sample.side[name] for sample in own if name in sample.side), None)
+
     names = dict.fromkeys(name for own in probes for sample in own for name in sample.side)
-    return {name: pl.Series([d.get(name) for d in described], dtype=pl.String) for name in names}
+    return {
+        name: pl.Series([first(name, own) for own in probes], dtype=pl.String) for name in names
+    }
 
 
 def as_evidence(samples: Sequence[Sample]) -> Evidence:

@@ -195,6 +195,11 @@ def thinned(far: Tensor, frr: Tensor) -> tuple[Tensor, Tensor]:
     return far[kept], frr[kept]
 
 
+def _unscored(accept: Tensor | None, trials: Trials) -> Measures:
+    """A group that a system cannot score must still show, since all its people are rejected."""
+    return {"eer": None} | ({} if accept is None else decision_measures(accept, trials.genuine))
+
+
 def _add_groups(
     whole: Summary,
     by: str,
@@ -213,10 +218,11 @@ def _add_groups(
         scores = {name: whole.scores[name][rows] for name in whole.measures}
         decisions = {name: accept[rows] for name, accept in accepts.items()}
         group = groups[value] = _measured(part, scores, decisions, points, draws)
-        for name, measures in group.measures.items():
+        for name in whole.measures:
+            measures = group.measures.get(name) or _unscored(decisions.get(name), part)
             measures |= {"trials": int(own.count_nonzero()), "borrowed": borrowed}
             measures |= {"resampled": group.unit} if draws else {}
             for key in ("eer", "far", "frr") if paired else ():
-                if key in measures:
+                if key in group.replicates.get(name, ()):
                     measures[f"{key}_versus_all"] = _difference(group, name, whole, name, key)
             whole.measures[name].setdefault("by", {}).setdefault(by, {})[value] = measures

@@ -14,7 +14,11 @@ def groups(
     name = chosen(summary, system)[0]
     if column not in summary.groups:
         raise InputError(f"there are no results by '{column}'; give summarise by=['{column}']")
-    found = summary.measures[name].get("by", {}).get(column, {})
+    found = {
+        value: group.measures[name]
+        for value, group in summary.groups[column].items()
+        if name in group.measures
+    }
     rates = [100 * measures["eer"] for measures in found.values()]
     limits = [measures.get("eer_interval", [measures["eer"]] * 2) for measures in found.values()]
     rows = range(len(found))

@@ -19,8 +19,8 @@ from fusion.training.fusion_model import FusionModel
 MAX_HISTOGRAMS, MAX_CALIBRATED = 16, 8
 CAPTIONS = {
     "det": "DET curves on eval. The dots are EERs, and the axes begin at no errors.",
-    "plane": "The two strongest inputs, with a sample of eval. The fusion accepts in the shaded "
-    "part; grey lines join equal ratios. Any other input has the value that these two predict.",
+    "plane": "The two strongest scores, with a sample of eval. The fusion accepts in the shaded "
+    "part; grey lines join equal ratios. Any other score has the value that these two predict.",
     "contributions": "What each input contributes on eval. The dashed line withholds nothing.",
     "calibration": "Calibration on eval: a well calibrated system follows the dotted line.",
     "cmc": "Closed-set identification on eval.",
@@ -82,7 +82,7 @@ def _histograms(summary: Summary, model: FusionModel | None) -> Axes:
     read = {name for step in model.network_.tree.steps for name in step.inputs} if model else ()
     names = [name for name in summary.ranked() if name in read] or summary.ranked()
     names, panels = names[:MAX_HISTOGRAMS], 2 if set(names) <= set(read) else 1
-    height, width = 0.55 * len(names) + 0.9, 0.84 / panels
+    height, width = 0.66 * len(names) + 0.9, 0.84 / panels
     figure = Figure((12, height))
     first, *others = (
         figure.add_axes((0.15 + place * width, 0.35 / height, width - 0.03, 1 - 0.8 / height))

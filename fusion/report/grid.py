@@ -12,7 +12,7 @@ from fusion.report.folding import families
 
 #: With more columns of intervals than this, LaTeX gets each beneath its value, to fit the page.
 MAX_INLINE_INTERVALS = 2
-_WITH_INTERVAL = re.compile(r"(\S+) (\(\S+ to \S+\))")
+_WITH_INTERVAL = re.compile(r"(\S+) \((\S+) to (\S+)\)")
 _LATEX = str.maketrans(
     LATEX_ESCAPE_RULES | {"|": r"\textbar{}", "[": "{[}", "*": "{*}", "\n": " ", "\r": " "}
 )
@@ -52,7 +52,7 @@ class Grid:
         caption = f"{self.title}. {self.note}".strip().translate(_LATEX)
         lines = [
             r"\begin{table}[ht]",
-            r"\centering\small",
+            r"\centering\small\setlength{\tabcolsep}{4pt}",
             rf"\caption{{{caption}}}",
             rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}",
             r"\toprule",
@@ -72,7 +72,7 @@ def _latex_lines(row: list[str]) -> list[str]:
     lines = [[name, *cells]]
     if sum(map(bool, matches)) > MAX_INLINE_INTERVALS:
         values = (match[1] if match else cell for match, cell in zip(matches, cells, strict=True))
-        intervals = (rf"{{\scriptsize {match[2]}}}" if match else "" for match in matches)
+        intervals = (rf"{{\scriptsize ({m[2]}--{m[3]})}}" if m else "" for m in matches)
         lines = [[name, *values], ["", *intervals]]
     return [" & ".join(line) + r" \\" for line in lines]
 

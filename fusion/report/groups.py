@@ -15,7 +15,7 @@ BORROWED = {"genuine": ("frr",), "impostor": ("far", "iapar")}
 def group_rates(summary: Summary, column: str, cell: Callable[[Measures, str], str] = rate) -> Grid:
     """Of the leading system."""
     lead = summary.ranked()[0]
-    groups = summary.measures[lead].get("by", {}).get(column, {})
+    groups = summary.measures[lead]["by"][column]
     own = {value: _own_rates(found) for value, found in groups.items()}
     keys = [key for key in RATES if any(found.get(key) is not None for found in own.values())]
     rows = [

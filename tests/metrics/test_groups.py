@@ -79,6 +79,14 @@ def test_attacks_and_isos_rates_by_hand():
     assert (bona_fide["far"], bona_fide["borrowed"]) == (1 / 4, None)
 
 
+def test_a_group_with_no_scores_shows_its_rejections():
+    table, trials = with_sex()
+    scores = trials.scores[:, 0].masked_fill(tensor(table["sex"] == "f"), torch.nan)
+    summary = fusion.summarise(trials, {"a": scores}, {"a": scores >= 2}, replicates=20, by="sex")
+    found = summary.measures["a"]["by"]["sex"]["f"]
+    assert (found["eer"], found["frr"], found["far"]) == (None, 1, 0)
+
+
 def test_numbers_are_binned_unless_they_are_few_or_name_things():
     ages = [str(age) for age in range(1, 101)]
     quarters = {"1 to 25": 25, "26 to 50": 25, "51 to 75": 25, "76 to 100": 25}

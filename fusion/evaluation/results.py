@@ -188,7 +188,7 @@ def _quality_notes(model: FusionModel, trials: Trials) -> list[str]:
 def _notes(dataset: Dataset) -> list[str]:
     notes = dataset.notes + [note for trials in dataset.splits.values() for note in trials.notes]
     if count := len(dataset.problems):
-        notes.append(f"{count:,} samples are unusable. They enrol nobody, and their probes fail.")
+        notes.append(f"Unusable samples: {count:,}. They enrol nobody, and their probes fail.")
     return notes
 
 

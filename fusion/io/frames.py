@@ -17,7 +17,9 @@ def columns_of(table: Any) -> dict[str, Any] | None:
     if isinstance(table, Mapping):
         firsts = (v[0] if isinstance(v, list) and v else v for v in table.values())
         are_files = all(isinstance(first, str | PathLike | Mapping | None) for first in firsts)
-        return None if are_files else {str(name): values for name, values in table.items()}
+        return (
+            None if table and are_files else {str(name): values for name, values in table.items()}
+        )
     frame = narwhals.from_native(table, eager_only=True, pass_through=True)
     if not isinstance(frame, narwhals.DataFrame):
         return None

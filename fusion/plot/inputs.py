@@ -15,15 +15,17 @@ from fusion.model.tree import FUSED
 from fusion.plot.canvas import CLASSES, COLOURS, GREY, INK, Model, drawing_on, fusion_of, short
 from fusion.plot.distributions import span
 from fusion.tensors import permutation
-from fusion.trials import Trials
+from fusion.training.fusion_model import Scores
+from fusion.training.given_trials import as_trials
 
 MAX_BARS, MAX_DOTS, GRID, MARGIN = 20, 400, 90, 0.08
 
 
 @torch.no_grad()
-def contributions(model: Model, trials: Trials, ax: Axes | None = None) -> Axes:
+def contributions(model: Model, trials: Scores, ax: Axes | None = None) -> Axes:
     """The fused EER with each input withheld. The dashed line withholds nothing."""
-    fusion, labelled = fusion_of(model), trials.take(trials.labelled)
+    trials = as_trials(trials, inputs=(fusion := fusion_of(model)).inputs)
+    labelled = trials.take(trials.labelled)
     without = breakdown.contributions(fusion.network_.tree, trials)
     return withheld_bars(without, eer(fusion.decide(labelled).steps[FUSED], labelled.genuine), ax)
 
@@ -43,13 +45,14 @@ def withheld_bars(without: Mapping[str, float], fused: float, ax: Axes | None) -
 
 @torch.no_grad()
 def plane(
-    model: Model, trials: Trials, inputs: Sequence[str] | None = None, ax: Axes | None = None
+    model: Model, trials: Scores, inputs: Sequence[str] | None = None, ax: Axes | None = None
 ) -> Axes:
     """Where the model accepts in the plane of two inputs, by default the two it would miss most.
 
     Any other input takes the value that these two predict, and quality is typical.
     """
     network = fusion_of(model).network_
+    trials = as_trials(trials, inputs=network.tree.inputs)
     tree, rows = network.tree, breakdown.labelled_sample(trials)
     if inputs is None:
         inputs = breakdown.strongest(tree.inputs, breakdown.contributions(tree, trials), {})

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from matplotlib.figure import Figure
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -103,3 +104,12 @@ def test_arrays_series_and_missing_values(model):
 def test_a_fault_in_the_scores_is_an_input_error(scores, cause, model):
     with pytest.raises(fusion.InputError, match=cause):
         model(scores)
+
+
+def test_a_summary_and_the_figures_take_frames(model):
+    expected = fusion.summarise(as_trials(TABLE), {"fused": model(TABLE)}).measures["fused"]
+    assert fusion.summarise(FRAME, {"fused": model(X).tolist()}).measures["fused"] == expected
+    assert fusion.summarise(FRAME).measures["a"]["eer"] == fusion.eer(X.a, Y)
+    assert fusion.summarise(TABLE, X.b).measures["score"]["eer"] == fusion.eer(X.b, Y)
+    assert len(fusion.plot.contributions(model, FRAME, Figure().add_subplot()).patches) == 3
+    assert fusion.plot.plane(model, FRAME, ax=Figure().add_subplot()).get_xlabel().startswith("a")

@@ -11,7 +11,7 @@ from fusion.errors import InputError
 from fusion.metrics.summary import Summary
 from fusion.training.fusion_model import FusionModel
 from fusion.trials import GENUINE, IMPOSTOR, SPOOF
-from fusion.verifier import System
+from fusion.verifier.system import System
 
 INK, GREY = "#222222", "#999999"
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f5539")

@@ -1,5 +1,3 @@
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -138,7 +136,25 @@ def test_training_on_degraded_copies_makes_clipping_matter_less(corpus, device):
     assert moved[1] < 0.8 * moved[0]
 
 
-def test_a_broken_torchvision_is_one_line_with_the_remedy(monkeypatch):
-    monkeypatch.setitem(sys.modules, "torchvision.transforms.v2.functional", None)
-    with pytest.raises(fusion.InputError, match="pip install .* torchvision$"):
-        misaligned(torch.zeros(1, 8, 8))
+def test_misaligned_copies_move_a_spot_as_stated(device):
+    face = np.zeros((1, 50, 50), "f4")
+    face[0, 24:26, 39:41] = 1  # 15 pixels to the right of the middle.
+    x = np.arange(50) - 24.5
+    copies = [copy[0].cpu().numpy() for copy in misaligned(tensor(face, device))]
+    spots = [(copy * (x + 1j * x[:, None])).sum() / copy.sum() for copy in copies]
+    turn = np.exp(1j * np.radians(7))
+    expected = [17, 15 + 2j, 16.2, 15 * turn, 13, 15 - 2j, 13.8, 15 / turn]
+    assert spots == pytest.approx(expected, abs=0.1)
+
+
+@pytest.mark.parametrize("shape", ["one image", "copies", "black", "black margins"])
+def test_nmf_fits_images_that_leave_parts_idle(shape, device):
+    x = np.random.default_rng(0).random((6, 300), "f4")
+    x = {
+        "one image": x[:1],
+        "copies": x[[0] * 9],
+        "black": 0 * x,
+        "black margins": np.pad(x, [(0, 3), (0, 50)]),
+    }[shape]
+    nmf = fusion.NMF(20).fit(x := tensor(x, device))
+    assert (nmf(x) @ nmf.basis - x).norm() <= 0.01 * x.norm()

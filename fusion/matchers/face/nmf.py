@@ -1,4 +1,4 @@
-"""Non-negative matrix factorisation by hierarchical alternating least squares."""
+"""Non-negative matrix factorisation by alternating least squares, each solved by ADMM."""
 
 from functools import reduce
 from typing import Any, Self
@@ -10,24 +10,30 @@ from fusion.errors import InputError, require_count
 from fusion.registry import RegisteredModule, empty_buffer
 from fusion.tensors import as_tensor
 
-# A sweep over one factor costs far less than the products that prepare it, so it is repeated.
-SWEEPS = 2
+# A step on one factor costs far less than the products that prepare it, so it is repeated.
+STEPS = 3
 MOMENTUM = 0.35  # From about 0.5 on, the iteration diverges.
 # All but the last iterations see the images at this rank per part, which makes products cheap.
 SKETCH, SKETCHED_SHARE = 2, 0.95
 POWER_STEPS = 3  # Enough for the sketch, since faces' singular values fall quickly.
-CODING_SWEEPS = 50  # From the least-squares codes, by when the loss has stopped falling.
+CODING_STEPS = 100  # From the least-squares codes, by when the loss has stopped falling.
 
 
-def sweep_(factor: Tensor, gram: Tensor, target: Tensor, times: int) -> Tensor:
-    """Lower ½ tr(Fᵀ·gram·F) − tr(Fᵀ·target) over F ≥ 0, one row of F at a time, in place."""
-    scale = gram.diagonal().clamp(min=1e-20)[:, None]
-    coupling, target = (gram / scale).fill_diagonal_(0), target / scale
-    rows = list(zip(factor.unbind(), coupling.unbind(), target.unbind(), strict=True))
-    columns = factor.T
-    for row, others, wanted in rows * times:
-        torch.clamp_min(torch.addmv(wanted, columns, others, alpha=-1), 0, out=row)
-    return factor
+def descend(state: Tensor, gram: Tensor, target: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+    """Lower ½ tr(Fᵀ·gram·F) − tr(Fᵀ·target) over F ≥ 0, by ADMM in Peaceman and Rachford's form.
+
+    The positive part of `state` tends to F, and its negative part to the constraint's multipliers.
+    Returns the next state, and an estimate of F that fits better but may be slightly negative.
+    """
+    identity = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
+    penalty = gram.diagonal().mean().clamp(min=1e-20)
+    # Unlike `inv`, this does not wait for a GPU to say that the matrix was regular.
+    solve = 2 * torch.linalg.inv_ex(gram / penalty + identity).inverse
+    pull, reflection = (solve / penalty) @ target, solve - identity
+    for _ in range(steps):
+        magnitude = state.abs()
+        state = torch.addmm(pull, reflection, magnitude)
+    return state, magnitude.lerp(state, 0.5)
 
 
 def _low_rank(x: Tensor, rank: int) -> tuple[Tensor, Tensor]:
@@ -57,17 +63,18 @@ class NMF(RegisteredModule, name="nmf"):
         left, right = _low_rank(x, SKETCH * self.parts)
         codes, basis = self._start(left, right)
         sketch = [left, right] if 2 * (left.numel() + right.numel()) < x.numel() else [x]
-        ahead = basis
+        ahead, codes_state, basis_state = basis, codes, basis
         for step in range(self.max_iter):
             terms = sketch if step < SKETCHED_SHARE * self.max_iter else [x]
             # Each factor is solved against a point ahead of the other, on its line of travel.
             push = MOMENTUM * step / (step + 2)
             target = reduce(torch.mm, [term.T for term in terms[::-1]], ahead)
-            previous, codes = codes, sweep_(codes.clone(), ahead @ ahead.T, target, SWEEPS)
-            ahead = torch.lerp(codes, previous, -push)
+            codes_state, better = descend(codes_state, ahead @ ahead.T, target, STEPS)
+            ahead, codes = torch.lerp(better, codes, -push), better
             target = reduce(torch.mm, terms, ahead)
-            previous, basis = basis, sweep_(basis.clone(), ahead @ ahead.T, target, SWEEPS)
-            ahead = torch.lerp(basis, previous, -push)
+            basis_state, better = descend(basis_state, ahead @ ahead.T, target, STEPS)
+            ahead, basis = torch.lerp(better, basis, -push), better
+        basis = basis_state.relu()
         self.basis = basis / basis.norm(dim=1, keepdim=True).clamp(min=1e-20)
         return self
 
@@ -79,7 +86,10 @@ class NMF(RegisteredModule, name="nmf"):
         sizes = [(s * left).relu().norm(dim=1) * (s * right).relu().norm(dim=1) for s in (1, -1)]
         sign = torch.where(sizes[0] >= sizes[1], 1, -1)[:, None]
         scale = right.norm(dim=1, keepdim=True).clamp(min=1e-20)
-        return (sign * left).relu() * scale, (sign * right).relu() / scale + 1e-6
+        codes, basis = (sign * left).relu() * scale, (sign * right).relu() / scale + 1e-6
+        # One penalty suits all the parts only if each has the same norm in both factors.
+        balance = (codes.norm(dim=1) / basis.norm(dim=1)).sqrt().clamp(min=1e-10)[:, None]
+        return codes / balance, basis * balance
 
     def pseudo_inverse(self) -> Tensor:
         """The linear map (pixels, parts) to least-squares codes, which may be negative."""
@@ -89,5 +99,6 @@ class NMF(RegisteredModule, name="nmf"):
     def forward(self, images: Any) -> Tensor:
         """Non-negative codes (n, parts)."""
         x = as_tensor(images).to(self.basis)
-        codes = (x @ self.pseudo_inverse()).T.relu().contiguous()
-        return sweep_(codes, self.basis @ self.basis.T, self.basis @ x.T, CODING_SWEEPS).T
+        start = (x @ self.pseudo_inverse()).T.relu()
+        state, _ = descend(start, self.basis @ self.basis.T, self.basis @ x.T, CODING_STEPS)
+        return state.relu().T

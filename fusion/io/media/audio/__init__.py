@@ -1,4 +1,4 @@
-"""Recordings, known by their content. FFmpeg decodes all but the few that it would get wrong."""
+"""Recordings, known by their content. FFmpeg decodes all that libsndfile does no better."""
 
 import math
 from pathlib import Path

@@ -2,7 +2,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+import torch
+
 from fusion.registry import RegisteredModule
+from fusion.tensors import HOST
 
 VOICE, FACE = "voice", "face"
 #: The quality of one sample, by the names in its front end's `measures`.
@@ -33,6 +36,12 @@ class FrontEnd(RegisteredModule, name="vectors"):
 
     #: What `measure` gives, each on a scale on which its effect on a score is roughly linear.
     measures: ClassVar[tuple[str, ...]] = ()
+    #: Whether it decides so much sample by sample that a GPU would mostly wait for the host.
+    prefers_host: ClassVar[bool] = False
+
+    def device_beside(self, matchers: torch.device) -> torch.device:
+        """Where to put the decoded samples, when the matchers are on this device."""
+        return HOST if self.prefers_host else matchers
 
     def fit(self, samples: Sequence[Any]) -> Self:
         """Learn from the matchers' training samples, each of which is decoded on access."""

@@ -13,6 +13,7 @@ from fusion.frontends.base import FrontEnd, Measures, Problem, Wants
 from fusion.frontends.face_finder import face_width, fills_frame, find_faces
 from fusion.frontends.face_quality import detail, exposure_fault, grain, layout, middle
 from fusion.frontends.vision import aligned, grey, without_padding
+from fusion.frontends.workers import in_threads
 from fusion.registry import empty_buffer
 
 HEIGHT, WIDTH = 112, 92
@@ -63,6 +64,7 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
     """
 
     measures = LOG_PIXELS, LOG_SHARPNESS
+    prefers_host = True
 
     crop_size_: list[int] | None = None
     least_likeness_: float = 0.0
@@ -78,14 +80,11 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
     def fit(self, samples: Sequence[Tensor]) -> Self:
         count = min(len(samples), LOOKED_AT)
         chosen = [i * len(samples) // count for i in range(count)]
-        faces, places, missed = [], [], []
-        for position, index in enumerate(chosen):
-            image = without_padding(samples[index])
-            if found := find_faces(image):
-                faces.append(_framed(image, found[0], PLACES, HEIGHT, WIDTH))
-                places.append(torch.view_as_real(found[0]) / _extent(image, *image.shape[1:]))
-            else:
-                missed.append(position)
+        with in_threads(lambda index: _largest_face(samples[index]), chosen) as results:
+            found = list(results)
+        faces = [face for face, _ in filter(None, found)]
+        places = [place for _, place in filter(None, found)]
+        missed = [position for position, one in enumerate(found) if one is None]
         usual = torch.stack(places).median(0).values if places else None
         self.crop_size_ = None
         if missed and (usual is None or face_width(torch.view_as_complex(usual)) >= FILLING):
@@ -134,7 +133,7 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
         if isinstance(found, Problem):
             return found
         face = found.image
-        if len(self.mean_layout) and layout(face) @ self.mean_layout < self.least_likeness_:
+        if len(self.mean_layout) and self._likeness(face) < self.least_likeness_:
             return Problem("the face is too unlike the training faces")
         if fault := exposure_fault(face):
             return Problem(f"the face is {fault}")
@@ -145,13 +144,16 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
         deviation, mean = torch.std_mean(middle(face), correction=0)
         return found._replace(image=((face - mean) * (DEVIATION / deviation) + LEVEL).clamp(0, 1))
 
+    def _likeness(self, face: Tensor) -> Tensor:
+        return layout(face) @ self.mean_layout.to(face.device)
+
     def _crop(self, image: Tensor, size: list[int]) -> Face | Problem:
         """The image framed as the training crops were, if it shows what they did."""
         if list(image.shape[1:]) != size:
             image = without_padding(image)
         usual = _points(image, self.places_, *image.shape[1:])
         as_it_is = Face(image, face_width(usual), image, usual)
-        if layout(image) @ self.mean_layout >= SURE_LIKENESS:
+        if self._likeness(image) >= SURE_LIKENESS:
             return as_it_is
         faces = find_faces(image)
         if len(faces) > 1:
@@ -163,6 +165,15 @@ class FaceFrontEnd(FrontEnd, name="face_front_end"):
 
 def as_wanted(image: Tensor, wants: Wants) -> Tensor:
     return image.expand(3, -1, -1) if wants.colour else grey(image)
+
+
+def _largest_face(image: Tensor) -> tuple[Tensor, Tensor] | None:
+    """The face framed, and where its landmarks were, in the form of `PLACES`."""
+    image = without_padding(image)
+    if not (faces := find_faces(image)):
+        return None
+    places = torch.view_as_real(faces[0]) / _extent(image, *image.shape[1:])
+    return _framed(image, faces[0], PLACES, HEIGHT, WIDTH), places
 
 
 def _aligned_face(image: Tensor) -> Face | Problem:

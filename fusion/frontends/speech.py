@@ -50,6 +50,7 @@ class SpeechFrontEnd(FrontEnd, name="speech_front_end"):
     """It learns nothing, so what it refuses does not depend on what a model was trained on."""
 
     measures = LOG_SECONDS, SNR_DB
+    prefers_host = True
 
     def forward(self, samples: Sequence[Recording]) -> list[Any]:
         found = best_channels(samples)

@@ -77,7 +77,9 @@ class Cache:
         return own if self.folder == self.given or own.exists() else self.given / name
 
     def has(self, kind: str, key: str) -> bool:
-        return os.access(self.find(_entry(kind, key)), os.R_OK)
+        # A run asks for every file of its corpus, and a Path costs more than the system call.
+        folders = self.folder, self.given
+        return any(os.access(f"{folder}/{_entry(kind, key)}", os.R_OK) for folder in folders)
 
     def path(self, kind: str, key: str) -> Path:
         """Where to write an entry."""
@@ -117,4 +119,4 @@ class Cache:
                 return restore(*unpack(load_tensors(self.find(_entry("fitted", key))))).to(device)
             except InputError:
                 save_module(self.path("fitted", key), fitted := fit(), durable=False)
-                return fitted
+                return fitted.to(device)

@@ -8,6 +8,7 @@ from torch import Tensor
 from fusion.frontends.base import FrontEnd, Measures, Problem, Wants
 from fusion.frontends.takes import best_takes
 from fusion.registry import RegisteredModule
+from fusion.tensors import moved
 
 
 class Matcher(RegisteredModule):
@@ -95,13 +96,17 @@ class Extracted(NamedTuple):
 
 @torch.no_grad()
 def extract(
-    front_end: FrontEnd, matchers: Mapping[str, Matcher], decoded: Sequence[Any]
+    front_end: FrontEnd,
+    matchers: Mapping[str, Matcher],
+    decoded: Sequence[Any],
+    device: torch.device | None = None,
 ) -> Extracted:
-    """All that is kept of samples of one modality."""
+    """All that is kept of samples of one modality. With `device`, they move there once cleaned."""
     cleaned = best_takes(front_end, decoded)
     measures = [{} if isinstance(s, Problem) else front_end.measure(s) for s in cleaned]
     if not (usable := [sample for sample in cleaned if not isinstance(sample, Problem)]):
         return Extracted(dict.fromkeys(matchers, cleaned), measures)
+    usable = [moved(sample, device) for sample in usable] if device else usable
     batches = {
         wants: front_end.batch(usable, wants) for wants in {m.wants for m in matchers.values()}
     }

@@ -83,7 +83,8 @@ def _cropped(probe: Evidence, usable: Mapping[Sample, Measures], length: int) ->
 def crop_lengths(seconds: float) -> list[float]:
     """Equal steps of the logarithm up to the whole: 1.5, 3 and 6 s for a recording of 12."""
     shortest = min(SHORTEST_SECONDS, seconds / 2)
-    return np.geomspace(shortest, seconds, CROP_LENGTHS, endpoint=False).round(1).tolist()
+    shares = np.arange(CROP_LENGTHS) / CROP_LENGTHS
+    return (shortest * (seconds / shortest) ** shares).round(1).tolist()
 
 
 def _smaller_enrolments(

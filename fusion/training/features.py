@@ -1,8 +1,6 @@
-"""Features of samples: extracted in batches, kept on disk, and read back one at a time."""
+"""Features of samples: extracted in batches, kept on disk, and held on the device if they fit."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,34 +13,26 @@ from fusion.datasets.partition import grouped
 from fusion.datasets.sample import Sample
 from fusion.errors import InputError, blaming
 from fusion.frontends.base import FrontEnd, Measures, Problem
+from fusion.frontends.workers import in_threads, worker_count
 from fusion.io.cache import Cache, package_code, plugin_code
 from fusion.io.checkpoints import digest
 from fusion.io.media.embeddings import read_embeddings
 from fusion.matchers.base import Matcher, extract
 from fusion.matchers.embedding import EmbeddingMatcher
 from fusion.tensors import block_rows
+from fusion.training.held import HeldTensors
 
-MAX_WORKERS = 16
 MAX_VALUES = 2**27  # Decoded at one time, by all the workers together.
+MAX_BATCH = 64  # Samples. Small photographs would otherwise all fall to one worker.
 FEATURE_CODE = ("io/media", "frontends", "matchers")
+
+#: For the cache: a kind, a key and a value on the host.
+Entry = tuple[str, str, Any]
 
 
 def progress(items: Iterable[Any], title: str, total: int | None = None) -> tqdm:
     """A bar that appears on a terminal once the work has lasted a second."""
     return tqdm(items, title, total, leave=False, delay=1, disable=None)
-
-
-@contextmanager
-def _threads(count: int) -> Iterator[ThreadPoolExecutor]:
-    """Each decodes and computes whole batches on one core. PyTorch's own threads would wait for
-    each other whenever a decoder held a core, which doubles the time."""
-    usual = torch.get_num_threads()
-    pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(usual)
 
 
 @dataclass(frozen=True)
@@ -57,6 +47,7 @@ class FeatureStore:
     cache: Cache
     device: torch.device
     _measured: dict[str, Measures] = field(default_factory=dict)
+    _held: HeldTensors = field(default_factory=HeldTensors)
     _vectors: dict[Sample, Tensor] = field(default_factory=dict)
 
     def is_cached(self, name: str) -> bool:
@@ -76,7 +67,7 @@ class FeatureStore:
             self._hold(name, by_modality.get(self.matchers[name].modality, []))
         wanted = {self.matchers[name].modality for name in recipes}
         distinct = {s.version: s for m, own in by_modality.items() if m in wanted for s in own}
-        workers = min(torch.get_num_threads(), MAX_WORKERS)
+        workers = worker_count()
         budget = min(4 * block_rows(1, torch.empty(0, device=self.device)), MAX_VALUES // workers)
         with self.cache.lock(digest(recipes, sorted(distinct))):
             batches: list[tuple[dict[str, str], list[Sample]]] = []
@@ -84,14 +75,15 @@ class FeatureStore:
             for sample in progress(distinct.values(), "Checking files"):
                 if lacking := {n: r for n, r in recipes.items() if self._lacks(n, r, sample)}:
                     batch, size = filling.get(tuple(lacking), ([], budget))
-                    if size >= budget:
+                    if size >= budget or len(batch) == MAX_BATCH:
                         batch, size = [], 0
                         batches.append((lacking, batch))
                     batch.append(sample)
                     filling[tuple(lacking)] = batch, size + sample.checked_size()
-            with _threads(workers) as pool:
-                done = pool.map(lambda work: self._extract(*work), batches)
-                list(progress(done, "Extracting", len(batches)))
+            # This thread writes, so the workers go straight on to their next batches.
+            with in_threads(lambda work: self._extract(*work), batches) as done:
+                for entries in progress(done, "Extracting", len(batches)):
+                    self._write(entries)
 
     def _hold(self, name: str, samples: Sequence[Sample]) -> None:
         new = (sample for sample in samples if sample not in self._vectors)
@@ -110,18 +102,27 @@ class FeatureStore:
         wanted = self.matchers[name].modality == sample.modality
         return wanted and not self.cache.has("features", digest(recipe, sample.version))
 
-    def _extract(self, recipes: Mapping[str, str], batch: list[Sample]) -> None:
+    def _extract(self, recipes: Mapping[str, str], batch: list[Sample]) -> list[Entry]:
         matchers = {name: self.matchers[name] for name in recipes}
-        decoded = [sample.read(self.device) for sample in batch]
         front_end = self.front_ends[batch[0].modality]
-        extracted = extract(front_end, matchers, decoded)
+        decoded = [sample.read(front_end.device_beside(self.device)) for sample in batch]
+        extracted = extract(front_end, matchers, decoded, self.device)
+        entries: list[Entry] = []
         if front_end.measures:
             for key, measures in zip(self._measure_keys(batch), extracted.measures, strict=True):
-                self.cache.write("measures", key, measures)
                 self._measured[key] = measures
+                entries.append(("measures", key, measures))
         for name, features in extracted.features.items():
-            for sample, found in zip(batch, _on_host(features), strict=True):
-                self.cache.write("features", digest(recipes[name], sample.version), found)
+            for sample, found, copy in zip(batch, features, _on_host(features), strict=True):
+                key = digest(recipes[name], sample.version)
+                entries.append(("features", key, copy))
+                if isinstance(found, Tensor):
+                    self._held.offer(key, found.to(self.device))
+        return entries
+
+    def _write(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            self.cache.write(*entry)
 
     def _measure_keys(self, samples: Sequence[Sample]) -> list[str]:
         code = package_code(*FEATURE_CODE)
@@ -131,15 +132,23 @@ class FeatureStore:
     def measures(self, samples: Sequence[Sample]) -> dict[Sample, Measures]:
         measured = [sample for sample in samples if self.front_ends[sample.modality].measures]
         keys = dict(zip(measured, self._measure_keys(measured), strict=True))
-        for sample, key in keys.items():
-            if key not in self._measured:
-                if (stored := self.cache.read("measures", key)) is None:
-                    self._extract({}, [sample])
-                else:
-                    self._measured[key] = stored
+        if keys:
+            # They are also kept together, so that the next run reads one file.
+            listed = list(keys.values())
+            together = self.cache.value("measures", digest(listed), lambda: self._gathered(keys))
+            self._measured.update(zip(listed, together, strict=True))
         return {
             sample: self._measured[keys[sample]] if sample in keys else {} for sample in samples
         }
+
+    def _gathered(self, keys: Mapping[Sample, str]) -> list[Measures]:
+        for sample, key in keys.items():
+            if key not in self._measured:
+                if (stored := self.cache.read("measures", key)) is None:
+                    self._write(self._extract({}, [sample]))
+                else:
+                    self._measured[key] = stored
+        return [self._measured[key] for key in keys.values()]
 
     def reader(self, name: str) -> Callable[[Sample], Tensor | Problem]:
         if not self.is_cached(name):
@@ -147,18 +156,26 @@ class FeatureStore:
         recipe = self.recipe(name)
 
         def read(sample: Sample) -> Tensor | Problem:
-            if (features := self.cache.read("features", digest(recipe, sample.version))) is None:
-                self._extract({name: (now := self.recipe(name))}, [sample])
-                features = self.cache.read("features", digest(now, sample.version))
+            if (features := self._stored(digest(recipe, sample.version))) is None:
+                self._write(self._extract({name: (now := self.recipe(name))}, [sample]))
+                features = self._stored(digest(now, sample.version))
             if isinstance(features, str):
                 return Problem(features)
             with blaming(sample.path):
                 if features is None:
                     raise InputError(f"its features vanished from {self.cache.folder}")
                 self.matchers[name].check(features)
-            return features.to(self.device)
+            return features
 
         return read
+
+    def _stored(self, key: str) -> Tensor | str | None:
+        """Features on the device, or a problem's reason."""
+        if (features := self._held.get(key)) is None:
+            features = self.cache.read("features", key)
+            if isinstance(features, Tensor):
+                self._held.offer(key, features := features.to(self.device))
+        return features
 
 
 def _on_host(features: Sequence[Tensor | Problem]) -> list[Tensor | str]:

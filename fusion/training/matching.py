@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -31,6 +31,10 @@ from fusion.trials import Trials
 
 #: Copies of one matcher, each with the dev people whom it never saw.
 Copies = list[tuple[set[str], Matcher]]
+
+
+def _one_take(device: torch.device, sample: Sample) -> Any:
+    return middle_take(sample.read(device))
 
 
 class Matching:
@@ -88,7 +92,7 @@ class Matching:
         everything = list(dict.fromkeys(s for samples in self.training.values() for s in samples))
         for modality, front_end in self.front_ends.items():
             samples = [sample for sample in everything if sample.modality == modality]
-            read = Streamed(lambda sample: middle_take(sample.read(self.device)), samples)
+            read = Streamed(partial(_one_take, front_end.device_beside(self.device)), samples)
             fit, data = partial(front_end.fit, read), versions(samples)
             self.front_ends[modality] = self.cache.fitted(front_end, data, fit, self.device).eval()
         self.prepare(splits, everything)

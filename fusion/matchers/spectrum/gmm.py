@@ -90,7 +90,8 @@ class GMM(RegisteredModule, name="gmm"):
         chosen = permutation(len(frames), self.seed, frames.device)
         many, few = (max(n, each * self.components) for n, each in (LLOYD_FRAMES, SEED_FRAMES))
         x = (frames[chosen[:many]] - centre).double()
-        means = _spread_seeds(x[:few], self.components, self.seed)
+        # Seeding is many small steps, with running sums that a GPU does not repeat exactly.
+        means = _spread_seeds(x[:few].cpu(), self.components, self.seed).to(x.device)
         for _ in range(LLOYD_STEPS):
             nearest = torch.addmm(means.square().sum(1), x, means.T, alpha=-2).argmin(1)
             counts = group_reduce(torch.ones_like(nearest), nearest, self.components)

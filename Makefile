@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench gpu
 .PRECIOUS: .venv/%.installed
 
 run: .venv/run.installed
@@ -18,6 +18,9 @@ lint: .venv/test.installed .venv/lint.installed
 
 bench: .venv/bench.installed
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+gpu: .venv/test.installed .venv/bench.installed
+	$(BIN)/python -m benchmarks.device $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -31,6 +31,7 @@ class Row(NamedTuple):
     ours: Timing
     peer: Timing | None = None
     remark: str = ""
+    goal: str = ""  # On an H100.
 
 
 def _resident(children: bool) -> int:

@@ -19,12 +19,13 @@ from benchmarks.inputs import Bench, dataset_of, gaussian_scores
 from benchmarks.peer_recipe import adapted
 from fusion.datasets.corpus import read_corpus
 from fusion.frontends import front_end_for
-from fusion.frontends.base import Wants
+from fusion.frontends.base import Problem, Wants
 from fusion.frontends.speech import Speech
 from fusion.matchers.face.matcher import FaceMatcher
 from fusion.matchers.face.views import misaligned
 from fusion.matchers.spectrum.features import spectral_features
 from fusion.matchers.spectrum.matcher import LikelihoodMatcher
+from fusion.tensors import HOST, moved
 
 SVM_PEERS = [SVC]
 with suppress(ImportError):
@@ -35,9 +36,10 @@ with suppress(ImportError):
 
 def signals(bench: Bench, modality: str, count: int) -> list[Tensor]:
     samples = read_corpus(bench.corpus).select(modality)
-    decoded = [samples[i * len(samples) // count].read(bench.device) for i in range(count)]
+    decoded = [samples[i * len(samples) // count].read(HOST) for i in range(count)]
     front_end = front_end_for(modality)
-    batch = front_end.batch(front_end.fit(decoded)(decoded), Wants())
+    usable = [one for one in front_end.fit(decoded)(decoded) if not isinstance(one, Problem)]
+    batch = front_end.batch([moved(one, bench.device) for one in usable], Wants())
     return batch.waveforms if modality == "voice" else batch
 
 

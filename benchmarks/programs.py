@@ -1,9 +1,12 @@
 """Whole processes of train.py and evaluate.py, and verification with a loaded model."""
 
 import json
+import shutil
 from collections.abc import Iterator
+from pathlib import Path
 
 import polars as pl
+import soundfile
 
 from benchmarks import peer_sweep
 from benchmarks.harness import Row, Timing, timed, timed_process
@@ -21,13 +24,31 @@ def eers(bench: Bench, output: str, names: str = "spectral prosody face fused") 
     return " ".join(f"{100 * measures[name]['eer']:.2f}" for name in names.split())
 
 
+def as_wav(corpus: Path, copy: Path) -> Path:
+    """A copy of the corpus with 16-bit WAV files in the place of Opus."""
+    shutil.copytree(corpus, copy)
+    for path in list(copy.rglob("*.opus")):
+        soundfile.write(path.with_suffix(".wav"), *soundfile.read(path))
+        path.unlink()
+    manifest = copy / "samples.csv"
+    manifest.write_text(manifest.read_text("utf-8").replace(".opus,", ".wav,"), "utf-8")
+    return copy
+
+
 def recipe(bench: Bench) -> Iterator[Row]:
     def train(*arguments: str, cache: str = "paper") -> Timing:
         return run(bench, "train", "run", *bench.on_corpus, *arguments, cache=f"cold-{cache}")
 
-    ours, peer = train("experiment=paper"), timed_process("benchmarks/peer_recipe.py", bench.corpus)
-    check = f"spectral, prosody, face, fused EER % {eers(bench, 'run')} / {peer.result.strip()}"
-    yield Row("experiment=paper, cold cache", ours, peer, check)
+    def beside_peer(work: str, corpus: Path, cache: str) -> Row:
+        ours = train("experiment=paper", f"data.root={corpus}", cache=cache)
+        peer = timed_process("benchmarks/peer_recipe.py", corpus)
+        check = f"spectral, prosody, face, fused EER % {eers(bench, 'run')} / {peer.result.strip()}"
+        return Row(work, ours, peer, check)
+
+    if bench.data:  # The synthetic corpus is WAV already.
+        wav = as_wav(bench.corpus, bench.scratch / "wav")
+        yield beside_peer("experiment=paper on WAV files, cold cache", wav, "wav")
+    yield beside_peer("experiment=paper, cold cache", bench.corpus, "paper")
     yield Row("The same, cached", train("experiment=paper"))
     yield Row(
         "The same, without intervals and report",

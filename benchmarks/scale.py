@@ -14,10 +14,13 @@ from benchmarks.inputs import Bench, gaussian_scores
 from benchmarks.parts import signals
 from benchmarks.programs import run
 from fusion.cli.build import build_matchers, build_model
+from fusion.datasets.sample import Sample
 from fusion.datasets.synthetic import write_synthetic
-from fusion.frontends.speech import Recording, SpeechFrontEnd
-from fusion.matchers.base import extract
+from fusion.frontends.speech import SpeechFrontEnd
+from fusion.io.cache import Cache
+from fusion.matchers.face.matcher import FaceMatcher
 from fusion.matchers.prosody.features import FEATURES
+from fusion.training.features import FeatureStore
 
 #: Operators that make the host wait for the device, since it needs their result or its size.
 WAITING = ("_local_scalar_dense", "nonzero", "unique", "masked_select", "bincount", "equal")
@@ -80,32 +83,55 @@ def growth(bench: Bench) -> Iterator[Row]:
     yield tenfold("Enrolling a one-hour recording", enrol, 360)
 
 
-def throughput(bench: Bench) -> Iterator[Row]:
+def _tenths(bench: Bench) -> int:
     """A CPU gets a tenth of the work."""
-    scale, settings = 10 if bench.device.type == "cuda" else 1, bench.settings("experiment=paper")
-    matchers = {name: m for name, m in build_matchers(settings).items() if name != "face"}
-    voice = torch.cat(signals(bench, "voice", 100))[: 150 * 8000]
-    batch = [Recording(voice[None], 8000)] * 8 * scale
-    found = timed(lambda: extract(SpeechFrontEnd(), matchers, batch))
-    speed = f"{150 * len(batch) / found.seconds:,.0f} × real time"
+    return 10 if bench.device.type == "cuda" else 1
+
+
+def long_recordings(bench: Bench) -> Iterator[Row]:
+    tenths, matchers = _tenths(bench), build_matchers(bench.settings("experiment=paper"))
+    del matchers["face"]
+    voice = np.resize(torch.cat(signals(bench, "voice", 100)).cpu().numpy(), 150 * 8000)
+    samples = [Sample(bench.scratch / f"long{i}.wav", "voice") for i in range(16 * tenths)]
+    for sample in samples:
+        soundfile.write(sample.path, voice, 8000)
+    front_ends, cache = {"voice": SpeechFrontEnd()}, Cache(bench.scratch / "long")
+    store = FeatureStore(front_ends, matchers, cache, bench.device)
+    extraction = timed(lambda: store.prepare(samples), repeat=False)
     yield Row(
-        "Pitch, prosodic and spectral features",
-        found,
-        remark=f"{speed}; {operators(lambda: extract(SpeechFrontEnd(), matchers, batch))}",
+        f"From {len(samples)} WAV files of 2.5 minutes to cached features",
+        extraction,
+        remark=f"{150 * len(samples) / extraction.seconds:,.0f} × real time",
     )
 
-    spectral = matchers["spectral"].fit(frames := found.result["spectral"][:1], [0])
+    frames = [store.reader("spectral")(samples[0])]
+    spectral = matchers["spectral"].fit(frames, [0])
     templates = [spectral.enrol([frames[0][i:]]) for i in range(150)]
-    scoring = timed(lambda: [spectral(frames, templates) for _ in range(31 * scale)])
-    work = f"GMM scores, {4650 * scale:,} trials of 2.5 minutes"
-    yield Row(work, scoring, remark=f"{operators(lambda: spectral(frames, templates))} a batch")
+    yield Row(
+        f"GMM scores, {4650 * tenths:,} trials of 2.5 minutes",
+        timed(lambda: [spectral(frames, templates) for _ in range(31 * tenths)]),
+        remark=f"{operators(lambda: spectral(frames, templates))} a probe",
+        goal="46,500 in 1 s",
+    )
+
+
+def throughput(bench: Bench) -> Iterator[Row]:
+    scale = _tenths(bench)
+    faces = torch.cat(FaceMatcher(fusion.NMF()).extract(signals(bench, "face", 400)))
+
+    def factorise() -> Any:
+        return fusion.NMF().fit(faces)
+
+    yield Row(f"NMF, {len(faces)} faces", timed(factorise), remark=operators(factorise))
 
     x, genuine = gaussian_scores(100_000 * scale, [2, 2.5, 4], bench.device)
 
     def fit() -> Any:
         return fusion.KernelSVM().fit(x, genuine)
 
-    yield Row(f"SVM fit, {len(x):,} × 3", timed(fit), remark=operators(fit))
+    yield Row(
+        f"SVM fit, {len(x):,} × 3", timed(fit), remark=operators(fit), goal="a million in 1 s"
+    )
 
     names = ["spectral", *(f"prosody.{name}" for name in FEATURES), "face"]
     x, genuine = gaussian_scores(1_000_000 * scale, [2.5, *[0.7] * 9, 4], bench.device)
@@ -119,4 +145,4 @@ def throughput(bench: Bench) -> Iterator[Row]:
     )
 
 
-BENCHMARKS = [growth, throughput]
+BENCHMARKS = [growth, long_recordings, throughput]

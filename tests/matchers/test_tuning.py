@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from dataclasses import replace
 
 import pytest
 import torch
@@ -65,8 +66,12 @@ def test_dev_is_scored_by_copies_not_tuned_on_its_people(name, dataset, model, o
     matching, first = dataset.matching, tuned(dataset.matching, name, model)
     [protocol] = matching.corpus.split("dev").values()
     person, other = protocol.tested_subjects[:2]
+    mislabelled = {
+        modality: [replace(sample, subject=person) for sample in samples]
+        for modality, samples in protocol.enrolment[other].items()
+    }
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(protocol.enrolment, person, protocol.enrolment[other])
+        patch.setitem(protocol.enrolment, person, mislabelled)
         misled = tuned(matching, name, model)
     for (unseen, one), (_, again) in zip(first.folds[name], misled.folds[name], strict=True):
         assert (digest(one) == digest(again)) == (person in unseen)

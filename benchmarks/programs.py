@@ -26,10 +26,12 @@ def eers(bench: Bench, output: str, names: str = "spectral prosody face fused") 
 
 def as_wav(corpus: Path, copy: Path) -> Path:
     """A copy of the corpus with 16-bit WAV files in the place of Opus."""
-    shutil.copytree(corpus, copy)
-    for path in list(copy.rglob("*.opus")):
-        soundfile.write(path.with_suffix(".wav"), *soundfile.read(path))
-        path.unlink()
+    for path in filter(Path.is_file, corpus.rglob("*")):
+        (target := copy / path.relative_to(corpus)).parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix == ".opus":
+            soundfile.write(target.with_suffix(".wav"), *soundfile.read(path))
+        else:
+            shutil.copyfile(path, target)
     manifest = copy / "samples.csv"
     manifest.write_text(manifest.read_text("utf-8").replace(".opus,", ".wav,"), "utf-8")
     return copy

@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import replace
-from dataclasses import replace
 
 import pytest
 import torch

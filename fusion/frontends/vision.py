@@ -35,16 +35,13 @@ def similarity(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     return factor, target.mean() - factor * source.mean()
 
 
-def aligned(
-    image: Tensor, points: Tensor, places: Tensor, height: int, width: int, fine: int = 0
-) -> Tensor:
+def aligned(image: Tensor, points: Tensor, places: Tensor, height: int, width: int) -> Tensor:
     """A view (channels, height, width) in which the image's `points` lie nearest to `places`.
 
-    Beyond its edges the image is continued by its outermost pixels. Each pixel is the mean of
-    `fine` × `fine` samples, by default enough to miss none of the image.
+    Beyond its edges the image is continued by its outermost pixels.
     """
     factor, shift = similarity(places, points)
-    fine = fine or math.ceil(factor.abs())
+    fine = math.ceil(factor.abs())  # Samples to a pixel's side, enough to miss none of the image.
     x, y = ((torch.arange(n * fine, device=image.device) + 0.5) / fine for n in (width, height))
     grid = torch.view_as_real(factor * x + (factor * 1j * y + shift)[:, None])
     grid = grid * image.new_tensor([2 / image.shape[2], 2 / image.shape[1]]) - 1

@@ -68,7 +68,8 @@ def _add(
     device: torch.device,
 ) -> None:
     """The samples of one modality."""
-    extracted = extract(front_end, matchers, [sample.read(device) for sample in samples])
+    decoded = [sample.read(front_end.device_beside(device)) for sample in samples]
+    extracted = extract(front_end, matchers, decoded, device)
     reasons: dict[Sample, str] = {}
     for name, found in extracted.features.items():
         for sample, rows in zip(samples, found, strict=True):

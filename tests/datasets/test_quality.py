@@ -51,8 +51,8 @@ def test_verifying_decides_with_the_runs_own_quality(
     dataset, corpus, corpus_run, tmp_path, monkeypatch
 ):
     system, given = fusion.load(corpus_run), {}
-    decide = system.fusion.decide
-    monkeypatch.setattr(system.fusion, "decide", lambda row: given.update(row) or decide(row))
+    tables = system.fusion.tables
+    monkeypatch.setattr(system.fusion, "tables", lambda row: given.update(row) or tables(row))
     voices, faces = (sorted(corpus.glob(f"{kind}/p011/*")) for kind in ("voice", "face"))
     template = system.enrol(voice=voices[:4], face=faces[:4])
     template.save(tmp_path / "ann")

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -134,6 +136,12 @@ def test_training_on_degraded_copies_makes_clipping_matter_less(corpus, device):
         clipped = [face.clamp(max=0.5) for face in faces[90:]]
         moved.append((matcher.embed(clipped) - matcher.embed(faces[90:])).norm().item())
     assert moved[1] < 0.8 * moved[0]
+
+
+def test_a_broken_torchvision_is_one_line_with_the_remedy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torchvision.transforms.v2.functional", None)
+    with pytest.raises(fusion.InputError, match="pip install .* torchvision$"):
+        misaligned(torch.zeros(1, 8, 8))
 
 
 def test_misaligned_copies_move_a_spot_as_stated(device):

@@ -1,6 +1,5 @@
 """Other views of grey faces (n, height, width): moved, degraded, or as maps of their edges."""
 
-import cmath
 import math
 
 import numpy as np
@@ -8,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
-from fusion.frontends.vision import aligned, resized
+from fusion.errors import InputError
+from fusion.frontends.vision import resized
 
 EDGE_CELL = 4  # Pixels.
 DIRECTIONS = 8
@@ -17,6 +17,7 @@ PLAIN = 0.2  # Of the face's mean gradient. Plainer places are not amplified, as
 SHIFT, ZOOM, TURN = 0.04, 0.08, 7  # Of the image's size, and in degrees.
 BLUR, NOISE = 4, 0.06  # Pixels that merge, and the deviation of grain: both plain to see.
 HIGHLIGHTS, SHADOWS = 0.5, 0.4  # Levels that clip half and a quarter of a levelled face.
+BORDER = 16  # Pixels that continue the edge, so that a moved copy has no black corners.
 
 
 def edge_maps(faces: Tensor) -> Tensor:
@@ -61,18 +62,25 @@ def _in_cells(maps: Tensor) -> Tensor:
 
 def misaligned(faces: Tensor) -> list[Tensor]:
     """Copies that are shifted, zoomed and turned each way, as a careless crop would be."""
+    try:
+        from torchvision.transforms.v2.functional import InterpolationMode, affine
+    except (ImportError, OSError, RuntimeError):
+        raise InputError(
+            f"the face matcher needs the torchvision that was built for torch {torch.__version__}; "
+            "install both together: pip install --force-reinstall torch torchvision"
+        ) from None
+
     height, width = faces.shape[1:]
-    middle, copies = complex(width, height) / 2, []
-    points = torch.tensor([-1, 1], dtype=torch.complex64, device=faces.device)
+    padded, copies = pad(faces, (BORDER,) * 4, mode="replicate"), []
     for way in (1, -1):
-        for factor, shift in (
-            (1, way * SHIFT * width),
-            (1, way * SHIFT * height * 1j),
-            (1 + way * ZOOM, 0),
-            (cmath.rect(1, math.radians(way * TURN)), 0),
+        for angle, shift, zoom in (
+            (0, [way * SHIFT * width, 0], 1),
+            (0, [0, way * SHIFT * height], 1),
+            (0, [0, 0], 1 + way * ZOOM),
+            (way * TURN, [0, 0], 1),
         ):
-            places = middle + factor * points + shift
-            copies.append(aligned(faces, middle + points, places, height, width, fine=1))
+            moved = affine(padded, angle, shift, zoom, [0, 0], InterpolationMode.BILINEAR)
+            copies.append(moved[:, BORDER:-BORDER, BORDER:-BORDER])
     return copies
 
 

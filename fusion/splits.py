@@ -10,6 +10,7 @@ from itertools import combinations
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fusion.errors import InputError
 from fusion.tensors import permutation
@@ -95,6 +96,10 @@ class Folds:
     def take(self, rows: Tensor | slice) -> "Folds":
         return Folds(self.training[:, rows], self.held_out[rows], self.unit)
 
+    def with_whole(self) -> Tensor:
+        """The training masks (1 + folds, trials) of the fit on all the trials and of each fold."""
+        return pad(self.training, (0, 0, 1, 0), value=True)
+
     def have_both_classes(self, genuine: Tensor) -> bool:
         """In each fold's training trials, and among those that are held out."""
         return _have_both_classes(torch.cat([self.training, self.held_out[None] >= 0]), genuine)
@@ -102,12 +107,15 @@ class Folds:
 
 def out_of_fold(fits: Iterable[Callable[..., Tensor]], fold: Tensor, *tables: Tensor) -> Tensor:
     """Each trial's output from the fit of the fold that holds it out, or NaN if none does."""
-    rows, outputs = [], []
-    for number, fit in enumerate(fits):
-        rows.append((fold == number).nonzero()[:, 0])
-        outputs.append(fit(*(table[rows[-1]] for table in tables)))
+    fits = list(fits)
+    held = fold == torch.arange(len(fits), device=fold.device)[:, None]
+    rows, sizes = held.nonzero()[:, 1], held.sum(1).tolist()
+    outputs = [
+        fit(*(table[own] for table in tables))
+        for fit, own in zip(fits, rows.split(sizes), strict=True)
+    ]
     blank = outputs[0].new_full((len(fold), *outputs[0].shape[1:]), torch.nan)
-    return blank.index_copy(0, torch.cat(rows), torch.cat(outputs))
+    return blank.index_copy(0, rows, torch.cat(outputs))
 
 
 def make_folds(trials: Trials, seed: int) -> Folds:

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 from torch.special import ndtr, ndtri
 
 from fusion.errors import require_count
@@ -54,27 +55,31 @@ class Equalizer(Normalizer):
         self.position = empty_buffer()
         self.start, self.log_rise = empty_parameter(), empty_parameter()
 
-    def _deviates(self, ascending: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """Distinct knots, dense in both tails, and the normal deviate of each one's mid-rank."""
-        reach = -ndtri(ascending.new_tensor(0.5 / len(ascending)))
-        grid = torch.linspace(-1, 1, count, dtype=torch.float64, device=ascending.device)
-        knots = quantiles(ascending, ndtr(grid * reach)).unique_consecutive()
-        ranks = sum(torch.searchsorted(ascending, knots, right=side) for side in (False, True))
-        return knots, ndtri(knots.new_tensor(0.5 / len(ascending)) * ranks)
+    def _ranked_knots(self, x: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """Scores (inputs, count) that are dense in both tails, and each one's mid-rank from 0 to 1.
 
-    def _pass_through(self, x: Tensor, curves: list[tuple[Tensor, Tensor]]) -> None:
-        """Learn the map from each column's knots and values, which may differ in number."""
-        positions, values = [], []
-        for (knots, value), std in zip(curves, spread(x), strict=True):
-            value = value + LEAK * (knots - knots[0]) / std
-            # The outermost pieces rest on single trials, so the ends continue at the mean slope.
-            slope = (value[-1] - value[0]) / (knots[-1] - knots[0]) if len(knots) > 1 else 1 / std
-            stride = torch.maximum(std, knots.abs().max() * 1e-9)
-            beyond = stride * torch.arange(1, self.knots + 4 - len(knots), device=x.device)
-            positions.append(torch.cat([knots[:1] - stride, knots, knots[-1] + beyond]))
-            before, after = value[:1] - slope * stride, value[-1] + slope * beyond
-            values.append(torch.cat([before, value, after]))
-        self.position, heights = torch.stack(positions), torch.stack(values)
+        Tied scores give the same knot several times.
+        """
+        ascending, half_rank = sorted_values(x.T.contiguous()), x.new_tensor(0.5 / len(x))
+        grid = torch.linspace(1, -1, count, dtype=x.dtype, device=x.device)
+        knots = quantiles(ascending.T, ndtr(grid * ndtri(half_rank))).T.contiguous()
+        below, through = (torch.searchsorted(ascending, knots, right=r) for r in (False, True))
+        return knots, half_rank * (below + through)
+
+    def _pass_through(self, knots: Tensor, values: Tensor, deviations: Tensor) -> None:
+        """Learn the map that has these values at these knots, both (inputs, self.knots)."""
+        std, first, last = deviations[:, None], knots[:, :1], knots[:, -1:]
+        values = values + LEAK * (knots - first) / std
+        # The outermost pieces rest on single trials, so the ends continue at the mean slope.
+        slope = ((values[:, -1:] - values[:, :1]) / (last - first)).where(last > first, 1 / std)
+        stride = std.maximum(knots.abs().amax(1, keepdim=True) * 1e-9)
+        knots = torch.cat([first - stride, knots, last, last, last], 1)
+        values = torch.cat([values[:, :1] - slope * stride, values, values[:, -1:].repeat(1, 3)], 1)
+        # A piece must have a length, so every repeat of a knot moves out along the upper line.
+        repeated = pad(knots.diff() == 0, (1, 0))
+        beyond = stride * repeated.cumsum(1)
+        self.position, order = torch.where(repeated, last + beyond, knots).sort(1)
+        heights = torch.where(repeated, values[:, -1:] + slope * beyond, values).gather(1, order)
         self.start = nn.Parameter(heights[:, :1].clone())
         self.log_rise = nn.Parameter(heights.diff().clamp(min=1e-12).log())
 
@@ -94,8 +99,8 @@ class HistogramEqualizer(Equalizer, name="histogram"):
         x, genuine = training_data(x, labels)
         best = min(x.T, key=lambda column: eer(column, genuine))
         reference = (sorted_values(best) - best.mean()) / spread(best)
-        curves = [self._deviates(sorted_values(column), self.knots) for column in x.T]
-        self._pass_through(x, [(at, quantiles(reference, ndtr(z))) for at, z in curves])
+        knots, ranks = self._ranked_knots(x, self.knots)
+        self._pass_through(knots, quantiles(reference, ranks), spread(x))
         return self
 
 
@@ -107,6 +112,6 @@ class ImpostorEqualizer(Equalizer, name="impostor"):
 
     def fit(self, x: Tensor, labels: Any) -> Self:
         x, genuine = training_data(x, labels)
-        impostors = map(sorted_values, x[~genuine].T)
-        self._pass_through(x, [self._deviates(column, self.knots) for column in impostors])
+        knots, ranks = self._ranked_knots(x[~genuine], self.knots)
+        self._pass_through(knots, ndtri(ranks), spread(x))
         return self

@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fusion.solvers.newton import LOGISTIC, balancing_weights, minimise, signed_rows
 from fusion.tensors import sample_per_class, spread
@@ -11,6 +12,7 @@ from fusion.tensors import sample_per_class, spread
 MAX_TRIALS = 40_000  # Of each class.
 CLASS_COST = 1e6  # So large that the solver's penalty on the weights only breaks ties.
 MIN_SLOPE = 1e-6  # A useless score still keeps its order.
+STEEPEST_START = 10  # For each deviation. Any steeper, and few trials would guide the first step.
 
 
 def fit_line(scores: Tensor, genuine: Tensor, threshold: float = 0.0) -> Tensor:
@@ -44,7 +46,17 @@ def fit_lines(
     cost = CLASS_COST * torch.cat(
         [weights / totals.min(), torch.ones_like(totals) / (distinct + 2)]
     )
-    w = minimise(torch.cat([rows, doubts]), cost, LOGISTIC, non_negative=conditions.shape[1])
+    start = pad(_gaussian_line(standard[:, 0], sides)[:, None], (0, conditions.shape[1] - 1))
+    w = minimise(torch.cat([rows, doubts]), cost, LOGISTIC, start.flatten(), conditions.shape[1])
     offsets, slopes = w.chunk(2)
     slopes = slopes.clamp(min=MIN_SLOPE) / scale
     return torch.stack([offsets - slopes * centre, slopes], 1)
+
+
+def _gaussian_line(scores: Tensor, sides: Tensor) -> Tensor:
+    """The best line for Gaussian classes of one variance, from their weights (2, trials)."""
+    shares = sides / sides.sum(1, keepdim=True)
+    means = shares @ scores
+    variance = (shares @ scores.square() - means.square()).mean()
+    slope = ((means[0] - means[1]) / variance.clamp(min=1e-6)).clamp(0, STEEPEST_START)
+    return torch.stack([-slope * means.mean(), slope])

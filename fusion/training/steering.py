@@ -14,14 +14,14 @@ from fusion.model.quality import QualityScale, Steering
 from fusion.solvers.calibration import fit_line
 from fusion.solvers.newton import LOGISTIC, balancing_weights, minimise, signed_rows
 from fusion.splits import Folds
-from fusion.tensors import sample_per_class, spread
+from fusion.tensors import in_blocks, sample_per_class, spread
 
 TRIMMED_SHARE = 0.005  # At each end of a measure's range, so that a stray value sets no limit.
 MAX_TRIALS = 10_000  # Of each class.
 COST = 30  # Of the mean logistic loss, against a unit penalty on quality's effects.
 WORTHWHILE = 0.998  # A freer fit must bring the held-out loss down to this share.
 RELAXED = 3  # And one this much larger is spared most of it.
-TOLERANCE = 1e-4
+TOLERANCE = 3e-3  # The step that promises this little leaves about its square.
 TELLING_AUC = 0.75
 UNPENALISED = 30  # A feature this much larger needs so small a weight that the penalty spares it.
 
@@ -86,18 +86,22 @@ def _effects_on(score: Tensor, conditions: Tensor, genuine: Tensor, folds: Folds
         return _Effects(score.new_zeros(()), score.new_ones(()), nothing)
     pivot, unit = _boundary(score, genuine)
     x = ((score - pivot) / unit)[:, None]
-    features = signed_rows(torch.cat([UNPENALISED * x, conditions, conditions * x], 1), genuine)
+    features = torch.cat([UNPENALISED * x, conditions, conditions * x], 1)
+    features = signed_rows(features.float(), genuine)  # Twice as fast, and precise enough.
+    costs = (COST / len(genuine) * balancing_weights(genuine, folds.with_whole())).float()
 
-    measures, best, least = conditions.shape[1] // 2, pad(nothing.flatten(1), (2, 0)), math.inf
+    measures, least = conditions.shape[1] // 2, math.inf
+    best = features.new_zeros(len(costs), features.shape[1])
     for power in (0, 1, 2):  # No effect, straight ones, and curved ones.
         wanted = torch.arange(2 * measures, device=x.device) < power * measures
-        columns, w = pad(wanted.repeat(2), (2, 0), value=True), best.clone()
-        w[:, columns] = _cross_fit(features[:, columns], genuine, folds, w[:, columns])
-        loss = _held_out_loss(features @ w.T, genuine, folds)
+        columns = pad(wanted.repeat(2), (2, 0), value=True).nonzero()[:, 0]
+        fits = _cross_fit(features.index_select(1, columns), costs, best[0, columns])
+        w = best.index_copy(1, columns, fits)
+        loss = _held_out_loss((features @ w.T).to(x), genuine, folds)
         if loss < WORTHWHILE * least and (not power or w[:, 1].min() > 0):
             best, least = w, loss
     relative = best[:, 2:] / (UNPENALISED * best[:, 1:2])
-    return _Effects(pivot, unit, relative.nan_to_num().view_as(nothing))
+    return _Effects(pivot, unit, relative.nan_to_num().to(x).view_as(nothing))
 
 
 def _boundary(score: Tensor, genuine: Tensor) -> tuple[Tensor, Tensor]:
@@ -109,24 +113,26 @@ def _boundary(score: Tensor, genuine: Tensor) -> tuple[Tensor, Tensor]:
     return middle, deviation.maximum(spread(score) / 100)
 
 
-def _cross_fit(features: Tensor, genuine: Tensor, folds: Folds, starts: Tensor) -> Tensor:
-    """The weights (1 + folds, features) of the whole and of each fold."""
-    fits: list[Tensor] = []
-    for number, rows in enumerate((torch.ones_like(genuine), *folds.training)):
-        costs = COST * balancing_weights(genuine[rows]) / rows.sum()
-        own = features[rows]
-        w = minimise(own, costs, LOGISTIC, starts[number], tolerance=TOLERANCE)
-        fits.append(_unshrunk(own, costs, w) if len(w) > 2 else w)
-    return torch.stack(fits)
+def _cross_fit(features: Tensor, costs: Tensor, start: Tensor) -> Tensor:
+    """The weights (1 + folds, features) of the whole and of each fold, which starts from it."""
+    whole = minimise(features, costs[:1], LOGISTIC, start[None], tolerance=TOLERANCE)
+
+    def fit_folds(costs: Tensor) -> Tensor:
+        starts = whole.expand(len(costs), -1)
+        return minimise(features, costs, LOGISTIC, starts, tolerance=TOLERANCE)
+
+    w = torch.cat([whole, in_blocks(fit_folds, costs[1:], features.numel())])
+    return _unshrunk(features, costs, w) if len(start) > 2 else w
 
 
 def _unshrunk(features: Tensor, costs: Tensor, w: Tensor) -> Tensor:
     """The penalty finds a steady direction for quality's effect, but leaves it too small."""
-    size = w[2:].norm() / RELAXED + 1e-300
-    effect = features[:, 2:] @ w[2:] / size
-    along, start = torch.cat([features[:, :2], effect[:, None]], 1), torch.cat([w[:2], size[None]])
-    w_along = minimise(along, costs, LOGISTIC, start, tolerance=TOLERANCE)
-    return torch.cat([w_along[:2], w[2:] * w_along[2] / size])
+    size = w[:, 2:].norm(dim=1, keepdim=True) / RELAXED + torch.finfo(w.dtype).tiny
+    direction = w[:, 2:] / size
+    effect = direction @ features[:, 2:].T
+    along = torch.cat([features[:, :2].expand(len(w), -1, -1), effect[..., None]], 2)
+    w_along = minimise(along, costs, LOGISTIC, torch.cat([w[:, :2], size], 1), tolerance=TOLERANCE)
+    return torch.cat([w_along[:, :2], direction * w_along[:, 2:]], 1)
 
 
 def _held_out_loss(margins: Tensor, genuine: Tensor, folds: Folds) -> float:

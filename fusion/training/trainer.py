@@ -17,9 +17,10 @@ from fusion.model.quality import Steering
 from fusion.model.step import Step
 from fusion.model.tree import FUSED, HUGE, Tree
 from fusion.registry import RegisteredModule
+from fusion.solvers.repeats import distinct_trials
 from fusion.solvers.selection import ALIGNING_TRIALS, alignment
 from fusion.splits import Folds, out_of_fold
-from fusion.tensors import equal_rows, group_reduce, sample_per_class, sorted_values, spread
+from fusion.tensors import sample_per_class, spread
 from fusion.training.examples import Examples
 from fusion.training.steering import fit_scale, fit_steering
 from fusion.trials import GENUINE
@@ -120,7 +121,7 @@ def _fit_step(
     if len(step.inputs) == 1:
         return CrossFittedStep([step, *(copy.deepcopy(step) for _ in folds.training)])
     if chimeric:  # Pairing repeats each modality's trials, which are no more evidence for that.
-        rows = rows[_first_of_equal(filled[rows], genuine[rows])]
+        rows = rows[distinct_trials(filled[rows], genuine[rows])[0]]
     prepared, genuine, folds = step.prepare(x[rows]), genuine[rows], folds.take(rows)
     fusers = step.fuser.cross_fit(prepared, labels[rows], folds)
     sample = sample_per_class(genuine, ALIGNING_TRIALS, 0)
@@ -150,8 +151,3 @@ def _learn_classes(step: Step, x: Tensor, genuine: Tensor) -> None:
         lowest = x[~genuine].nanquantile(TRUSTED[0], 0, interpolation="nearest")
         highest = x[genuine].nanquantile(TRUSTED[1], 0, interpolation="nearest")
         step.bounds = torch.stack([lowest, highest]).sort(0).values
-
-
-def _first_of_equal(x: Tensor, genuine: Tensor) -> Tensor:
-    groups, rows = equal_rows(x, genuine), torch.arange(len(x), device=x.device)
-    return sorted_values(group_reduce(rows, groups, int(groups.max()) + 1, "amin"))

@@ -11,7 +11,8 @@ from sklearn.utils import compute_sample_weight
 
 import fusion
 from fusion.model.fusers.svm.monotone import LowerTail
-from fusion.solvers.newton import minimise, signed_rows, smooth_hinge, solve_definite
+from fusion.solvers.newton import LOGISTIC, minimise, signed_rows, smooth_hinge, solve_definite
+from fusion.solvers.repeats import distinct_trials
 from tests.support import tensor, two_classes
 
 DATA = {
@@ -146,6 +147,32 @@ def test_a_class_of_far_more_weight_does_not_strand_the_solver():
     cost = tensor(np.where(labels, 0.15, 0.03))
     rows = signed_rows(0.1 * tensor(x), tensor(labels))
     assert ((rows @ minimise(rows, cost, smooth_hinge(0.1))) > 0).double().mean() > 0.9
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_repeated_trials_count_as_often_as_they_occur(kernel, device):
+    x, labels = DATA["overlapping"]
+    ours = fusion.KernelSVM(1, kernel).fit(tensor(x.round(), device), tensor(labels, device))
+    assert_matches_libsvm(ours, x.round(), labels, np.ones(len(x)), device)
+
+
+def test_unlike_trials_are_never_taken_for_repeats(device):
+    # The first two have the same weighted sum of scores and class.
+    x = tensor([[0, 0, 0.5], [0, 0, 0], [0, 0, 0], [0, 0, 0.5]], device)
+    genuine = tensor([False, True, False, False], device)
+    rows, places = distinct_trials(x, genuine)
+    assert rows.tolist() == [0, 1, 2] and places.tolist() == [0, 1, 2, 0]
+
+
+@pytest.mark.parametrize("non_negative", [0, 3])
+def test_a_batch_of_problems_has_the_solutions_of_each(non_negative, device):
+    x, labels = DATA["overlapping"]
+    rows = signed_rows(tensor(x * [1, -1, 1], device), tensor(labels, device))
+    costs = tensor(np.random.default_rng(0).integers(3, size=(4, len(x))) / 2, device)
+    together = minimise(rows, costs, LOGISTIC, non_negative=non_negative)
+    for cost, found in zip(costs, together, strict=True):
+        alone = minimise(rows, cost, LOGISTIC, non_negative=non_negative)
+        assert found.tolist() == pytest.approx(alone.tolist(), abs=1e-3)
 
 
 def test_the_mixture_fuser_gives_the_likelihood_ratio_of_each_class():

@@ -2,7 +2,7 @@ import copy
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fusion.errors import InputError, require_choice, require_count, require_positive
 from fusion.metrics.roc import training_data
@@ -89,7 +89,7 @@ class KernelSVM(Fuser, name="svm"):
         genuine, spoof = labels == GENUINE, labels == SPOOF
         self.against_spoofs_ = None
         kinds = torch.stack([spoof, ~spoof & ~genuine])
-        training = torch.cat([torch.ones_like(spoof)[None], folds.training])
+        training = folds.with_whole()
         if not self.monotone or (training[:, None] & kinds).sum(2).min() < MIN_OF_A_KIND:
             return self._fit_margin(Search(self, x, genuine, folds, torch.ones_like(spoof)))
         by_fold = self._fit_margin(Search(self, x, genuine, folds, ~spoof))
@@ -106,9 +106,11 @@ class KernelSVM(Fuser, name="svm"):
         gamma = usual if self.gamma is None or self.gamma == AUTO else float(self.gamma)
         chosen = search.best(C, gamma, vary_gamma=self.gamma == AUTO and self.kernel != "linear")
         self.C_, self.gamma_ = chosen.C, chosen.gamma
-        by_fold = [copy.deepcopy(self) for _ in search.folds.training]
-        for svm, (basis, w) in zip([self, *by_fold], search.finish(chosen), strict=True):
-            svm.basis, svm.bias, svm.weight = basis, nn.Parameter(w[0]), nn.Parameter(w[1:].clone())
+        fits = list(search.finish(chosen))
+        by_fold = [copy.deepcopy(self, memo={id(self.basis): basis}) for basis, _ in fits[1:]]
+        for svm, (basis, w) in zip([self, *by_fold], fits, strict=True):
+            svm.basis = basis
+            svm.learn(bias=w[0], weight=w[1:])
         return by_fold
 
     def forward(self, x: Tensor) -> Tensor:

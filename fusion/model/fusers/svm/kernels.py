@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from fusion.registry import RegisteredModule, empty_buffer, empty_parameter
-from fusion.tensors import LOG2_E, permutation
+from fusion.tensors import LOG2_E, in_blocks, permutation
 
 JITTER = 1e-10  # Of the kernel's diagonal, so that equal centres can still be factorised.
 MIN_PIVOT = 1000 * JITTER  # A centre that adds less than this to the others' span adds only noise.
@@ -27,7 +27,7 @@ class Basis(RegisteredModule):
     def usual_gamma(self, inputs: int) -> float:
         return 1 / inputs
 
-    def learn_features(self, x: Tensor, genuine: Tensor) -> None:
+    def learn_features(self, x: Tensor, genuine: Tensor, training: Tensor) -> None:
         """Fit the first features, if they depend on the labels. Each fold fits its own."""
 
     def learned_features(self, x: Tensor) -> Tensor:
@@ -51,7 +51,11 @@ class CentredKernel(Basis):
         self.origin, self.centres = x.mean(0), x[:0].clone()
         self.log_scale = nn.Parameter(torch.full_like(x[0], math.log(gamma) / 2))
 
-    def gram(self, x: Tensor, centres: Tensor) -> Tensor:
+    def factors(self, x: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
+        """Rows for the trials and for the centres, of whose products the kernel is a function."""
+        return Basis.forward(self, x), Basis.forward(self, centres)
+
+    def of_products(self, products: Tensor) -> Tensor:
         raise NotImplementedError
 
     def diagonal(self, x: Tensor) -> Tensor:
@@ -60,16 +64,29 @@ class CentredKernel(Basis):
     def forward(self, x: Tensor) -> Tensor:
         return self.gram(x, self.centres)
 
+    def gram(self, x: Tensor, centres: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        left, right = (rows.to(dtype) for rows in self.factors(x, centres))
+        return self.of_products(left @ right.T)
+
+    def weighted_sum(self, x: Tensor, centres: Tensor, weights: Tensor) -> Tensor:
+        """gram(x, centres) @ weights, a block at a time and in the precision of the weights."""
+        left, right = (rows.to(weights.dtype) for rows in self.factors(x, centres))
+        right = right.T.contiguous()
+        return in_blocks(lambda rows: self.of_products(rows @ right) @ weights, left, len(weights))
+
 
 class Rbf(CentredKernel):
     """exp(−γ|x − c|²), with a trainable width for each input."""
 
-    def gram(self, x: Tensor, centres: Tensor) -> Tensor:
-        a, b = Basis.forward(self, x), Basis.forward(self, centres)
+    def factors(self, x: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
+        a, b = super().factors(x, centres)
         a = pad(torch.cat([a, a.square().sum(1, keepdim=True)], 1), (0, 1), value=1.0)
         b = torch.cat([pad(2 * b, (0, 1), value=-1.0), -b.square().sum(1, keepdim=True)], 1)
+        return a, LOG2_E * b
+
+    def of_products(self, products: Tensor) -> Tensor:
         # One product gives every exponent, and exp2 is several times faster than exp on CPUs.
-        return (a @ (LOG2_E * b).T).exp2_()
+        return products.exp2_()
 
     def diagonal(self, x: Tensor) -> Tensor:
         return torch.ones_like(x[:, 0])
@@ -86,11 +103,11 @@ class Polynomial(CentredKernel):
         super().place(x, genuine, gamma)
         self.origin *= self.origin.abs() > FAR_FROM_ZERO * x.std(0)
 
-    def gram(self, x: Tensor, centres: Tensor) -> Tensor:
-        return (Basis.forward(self, x) @ Basis.forward(self, centres).T + self.coef0) ** self.degree
+    def of_products(self, products: Tensor) -> Tensor:
+        return (products + self.coef0) ** self.degree
 
     def diagonal(self, x: Tensor) -> Tensor:
-        return (Basis.forward(self, x).square().sum(1) + self.coef0) ** self.degree
+        return self.of_products(Basis.forward(self, x).square().sum(1))
 
 
 class Whitening:
@@ -108,7 +125,7 @@ class Whitening:
 
     def weights(self, whitened: Tensor) -> Tensor:
         """The weights of the plain kernel features that give the same function."""
-        return torch.linalg.solve_triangular(self.factor.T, whitened[:, None], upper=True)[:, 0]
+        return torch.linalg.solve_triangular(self.factor.T, whitened[..., None], upper=True)[..., 0]
 
     def grow(self, x: Tensor, importance: Tensor, count: int) -> bool:
         """Add up to `count` rows of `x` as centres, drawn by importance; whether any was new."""

@@ -5,13 +5,12 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import logsigmoid, pad
-from torch.special import ndtr
+from torch.nn.functional import pad
 
 from fusion.model.fusers.svm.kernels import Basis
 from fusion.model.normalizers import Equalizer
 from fusion.registry import empty_buffer
-from fusion.tensors import sorted_values, spread
+from fusion.tensors import spread
 
 STEPS, STEP_RANGE = 16, 2.0  # The steps stand evenly within this many deviations of the middle.
 STEP_SHARPNESS = 12.0  # At gamma = 1, where each rises over about the distance to the next.
@@ -24,20 +23,16 @@ class LowerTail(Equalizer):
     """log P(a training score is lower), smoothed so that it goes on beyond the lowest of them."""
 
     def fit(self, x: Tensor, labels: Any = None) -> Self:
-        columns = zip(x.T, BANDWIDTH * spread(x), strict=True)
-        self._pass_through(x, [self._curve(column, width) for column, width in columns])
-        return self
-
-    def _curve(self, scores: Tensor, bandwidth: Tensor) -> tuple[Tensor, Tensor]:
-        ascending = sorted_values(scores)
-        centres, deviates = self._deviates(ascending, self.knots - 2 * len(OUTER_KNOTS))
+        centres, ranks = self._ranked_knots(x, self.knots - 2 * len(OUTER_KNOTS))
         # Each centre stands for the scores that are nearer to it in rank than to another.
-        ranks = ndtr(deviates)
-        shares = pad(pad((ranks[1:] + ranks[:-1]) / 2, (1, 0)), (0, 1), value=1.0).diff()
-        beyond = bandwidth * scores.new_tensor(OUTER_KNOTS)
-        knots = torch.cat([centres[0] - beyond.flip(0), centres, centres[-1] + beyond])
-        below = logsigmoid((knots[:, None] - centres) / bandwidth)
-        return knots, (below + shares.log()).logsumexp(1)
+        shares = pad(pad((ranks[:, 1:] + ranks[:, :-1]) / 2, (1, 0)), (0, 1), value=1.0).diff()
+        deviations = spread(x)
+        bandwidths = BANDWIDTH * deviations[:, None]
+        beyond = bandwidths * x.new_tensor(OUTER_KNOTS)
+        knots = torch.cat([centres[:, :1] - beyond.flip(1), centres, centres[:, -1:] + beyond], 1)
+        below = ((knots[:, :, None] - centres[:, None]) / bandwidths[:, None]).sigmoid_()
+        self._pass_through(knots, (below * shares[:, None]).sum(2).log(), deviations)
+        return self
 
 
 class Monotone(Basis):
@@ -57,9 +52,9 @@ class Monotone(Basis):
     def usual_gamma(self, inputs: int) -> float:
         return 1.0
 
-    def learn_features(self, x: Tensor, genuine: Tensor) -> None:
-        self.genuine_tail.fit(x[genuine])
-        self.impostor_tail.fit(-x[~genuine])
+    def learn_features(self, x: Tensor, genuine: Tensor, training: Tensor) -> None:
+        self.genuine_tail.fit(x[training & genuine])
+        self.impostor_tail.fit(-x[training & ~genuine])
 
     def learned_features(self, x: Tensor) -> Tensor:
         against = (self.genuine_tail(x) / MOST_EVIDENCE).tanh()

@@ -1,12 +1,23 @@
 """Solving the SVM's primal problem on the trials that matter, in as few features as it needs."""
 
+import copy
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from fusion.model.fusers.svm.kernels import Basis, CentredKernel, Whitening
-from fusion.solvers.newton import exceeds, minimise_hinge, signed_rows
-from fusion.tensors import equal_rows, group_reduce, in_blocks, sample_per_class
+from fusion.solvers.newton import (
+    dot,
+    exceeds,
+    in_any_problem,
+    minimise_hinge,
+    penalty,
+    signed_rows,
+    times,
+)
+from fusion.tensors import in_blocks, sample_per_class
 
 #: A rough first fit has this many trials of each class and centres, and this relative gap.
 FIRST_TRIALS, FIRST_CENTRES, FIRST_GAP = 1500, 32, 0.1
@@ -25,11 +36,20 @@ LIMIT_ALLOWANCES = 2  # Going past the limit costs far more than a doubling, so 
 
 
 def decision_values(basis: nn.Module, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    if isinstance(basis, CentredKernel):
+        return basis.weighted_sum(x, basis.centres, weight) + bias
     return in_blocks(lambda block: basis(block) @ weight, x, len(weight)) + bias
 
 
+class Solution(NamedTuple):
+    """(bias, weights), and each trial's margin."""
+
+    w: Tensor
+    margins: Tensor
+
+
 class HingeProblem:
-    """min ½|w|² + Σ cost · max(0, 1 − margin), for one set of trials and any number of costs.
+    """min ½|w|² + Σ cost · max(0, 1 − margin), for one set of distinct trials and many costs.
 
     A trial outside the margin adds nothing, so each round solves on a working set and then checks
     the rest. A kernel's centres double until what they miss of the support vectors,
@@ -40,10 +60,11 @@ class HingeProblem:
     def __init__(self, basis: Basis, x: Tensor, genuine: Tensor, gap: float) -> None:
         self.basis, self.x, self.genuine, self.gap = basis, x, genuine, gap
         self.whitening = Whitening(basis) if isinstance(basis, CentredKernel) else None
-        self.kept_rows: Tensor | None = None
+        #: Every trial's signed row, as the columns that each fit learns and those that all share.
+        self.kept: tuple[Tensor, Tensor] | None = None
         self.lacks_centres = False
 
-    def solve(self, cost: Tensor, max_centres: int) -> Tensor:
+    def solve(self, cost: Tensor, max_centres: int) -> Solution:
         """The solution from scratch, choosing the kernel's centres on the way."""
         sample = sample_per_class(self.genuine, FIRST_TRIALS, 0)
         if self.whitening:
@@ -52,74 +73,92 @@ class HingeProblem:
         stands_for = torch.bincount(self.genuine.long()) / torch.bincount(side)
         sample_cost, w = cost[sample] * stands_for[side], torch.zeros_like(rows[0])
         w, _ = minimise_hinge(rows, sample_cost, w, 1.0, FIRST_GAP, self.basis.non_negative)
-        return self.refine(cost, w, max_centres)
+        return self.refine(cost, Solution(w, self.margins(w)), max_centres)
 
-    def keep_features(self, learned: Tensor) -> None:
-        """Hold every trial's features for many calls of `refine`, with `learned` as the first."""
-        if self.kept_rows is None:
-            self.kept_rows = self._rows(torch.arange(len(self.x), device=self.x.device))
-        self.kept_rows[:, : 1 + learned.shape[1]] = signed_rows(learned, self.genuine)
+    def keep_features(self) -> None:
+        """Hold every trial's features, for many calls of `refine`. No centre can be added then."""
+        everything = torch.arange(len(self.x), device=self.x.device)
+        rows = in_blocks(self._rows, everything, self._rows(everything[:1]).shape[1])
+        own = 1 + self.basis.learned_features(self.x[:1]).shape[1]
+        self.kept = rows[:, :own], rows[:, own:]
 
-    def refine(self, cost: Tensor, w: Tensor, max_centres: int = 0) -> Tensor:
+    def batch(self, learned: Tensor) -> "HingeProblem":
+        """Several fits to refine together, with their `learned` features (fits, trials, size)."""
+        assert self.kept
+        batch = copy.copy(self)
+        batch.kept = signed_rows(learned, self.genuine), self.kept[1]
+        return batch
+
+    def refine(self, cost: Tensor, start: Solution, max_centres: int = 0) -> Solution:
         """The solution from a warm start. Trials of zero cost take no part."""
-        counted, margins = cost > 0, self.margins(w)
+        w, margins, counted = start.w.expand(*cost.shape[:-1], -1), start.margins, cost > 0
         working, before_growth = torch.zeros_like(counted), torch.inf
         for round_number in range(MAX_ROUNDS):
             near, slack = self._near_margin(margins.masked_fill(~counted, torch.inf))
             working = near if round_number < ROUNDS_OF_LEAVING else near | working
-            index = (working & counted).nonzero()[:, 0]
-            rows = self._rows(index)
-            w, width = pad(w, (0, rows.shape[1] - len(w))), CORNER * slack
-            w, dual = minimise_hinge(rows, cost[index], w, width, self.gap, self.basis.non_negative)
+            index = in_any_problem(working & counted)
+            rows, own_cost = self._rows(index), (cost * working)[..., index]
+            w, width = pad(w, (0, rows.shape[-1] - w.shape[-1])), CORNER * slack
+            w, dual = minimise_hinge(rows, own_cost, w, width, self.gap, self.basis.non_negative)
             margins = self.margins(w)
             losses = cost * (1 - margins).relu()
-            objective = float(w[1:] @ w[1:] / 2 + losses[index].sum())
+            objective = penalty(w) + dot(losses, working)
             allowed = self.gap * objective
-            worthwhile = allowed * (1 if len(w) <= max_centres else LIMIT_ALLOWANCES)
-            if before_growth - objective > FAST_GAIN * worthwhile:
-                worthwhile /= DISTRUST
-            if max_centres and self._grow(index, rows, dual, worthwhile, max_centres):
-                before_growth = objective
-            elif not exceeds(losses.masked_fill(working, 0).sum(), OUTSIDE_SHARE * allowed):
+            if max_centres and self.whitening:
+                worthwhile = allowed * (1 if len(w) <= max_centres else LIMIT_ALLOWANCES)
+                if before_growth - objective > FAST_GAIN * worthwhile:
+                    worthwhile = worthwhile / DISTRUST
+                if self._grow(self.whitening, index, rows, dual, worthwhile, max_centres):
+                    before_growth = float(objective)
+                    continue
+            if not exceeds(dot(losses, ~working), OUTSIDE_SHARE * allowed):
                 break
-        return w
+        return Solution(w, margins)
 
     def _near_margin(self, margins: Tensor) -> tuple[Tensor, float]:
         """The working set, and its slack: less where most trials lie just outside the margin."""
         slacks = SLACK * 0.5 ** torch.arange(SLACK_HALVINGS, device=margins.device)
-        counts = (margins < 1 + slacks[:, None]).sum(1)
-        slack = SLACK * 0.5 ** int((counts > 2 * (margins < 1).sum() + FIRST_TRIALS).sum())
+        counts = (margins[..., None, :] < 1 + slacks[:, None]).sum(-1)
+        too_many = counts > 2 * (margins < 1).sum(-1, keepdim=True) + FIRST_TRIALS
+        slack = SLACK * 0.5 ** int(too_many.sum(-1).min())
         near = margins < 1 + slack
         for other_class in (self.genuine, ~self.genuine):
             closeness = -margins.masked_fill(other_class, torch.inf)
-            near[closeness.topk(min(NEAREST, len(near)), sorted=False).indices] = True
-        near[::ANCHOR_STRIDE] = True
+            near.scatter_(-1, closeness.topk(min(NEAREST, len(self.x)), sorted=False).indices, True)
+        near[..., ::ANCHOR_STRIDE] = True
         return near, slack
 
-    def _grow(self, index: Tensor, rows: Tensor, dual: Tensor, allowed: float, limit: int) -> bool:
-        if not self.whitening:
-            return False
+    def _grow(
+        self,
+        whitening: Whitening,
+        index: Tensor,
+        rows: Tensor,
+        dual: Tensor,
+        allowed: Tensor,
+        limit: int,
+    ) -> bool:
         x, size = self.x[index], rows.shape[1] - 1
         explained = torch.linalg.vector_norm(rows[:, 1:], dim=1) ** 2
-        # Repeats of a trial pull together, so they count as one with the sum of their duals.
-        groups = equal_rows(x, self.genuine[index])
-        pull = group_reduce(dual, groups, len(x))[groups]
-        missed = dual * pull * (self.whitening.basis.diagonal(x) - explained).relu() / 2
+        missed = dual.square() * (whitening.basis.diagonal(x) - explained).relu() / 2
         self.lacks_centres = exceeds(missed.sum(), allowed)
         count = min(max(size, FIRST_CENTRES), limit - size, int((missed > 0).sum()))
-        return self.lacks_centres and count > 0 and self.whitening.grow(x, missed, count)
+        return self.lacks_centres and count > 0 and whitening.grow(x, missed, count)
 
     def _rows(self, index: Tensor) -> Tensor:
-        if self.kept_rows is not None:
-            return self.kept_rows.index_select(0, index)
+        if self.kept:
+            own, shared = (columns.index_select(-2, index) for columns in self.kept)
+            return torch.cat([own, shared.expand(*own.shape[:-1], -1)], -1)
         return signed_rows((self.whitening or self.basis)(self.x[index]), self.genuine[index])
 
     def margins(self, w: Tensor) -> Tensor:
-        if self.kept_rows is not None:
-            return self.kept_rows @ w
+        if self.kept:
+            own, shared = self.kept
+            return times(own, w[..., : own.shape[-1]]) + times(shared, w[..., own.shape[-1] :])
         w = self.unwhitened(w)
         return decision_values(self.basis, self.x, w[1:], w[0]) * (self.genuine * 2 - 1)
 
     def unwhitened(self, w: Tensor) -> Tensor:
         """The solution's bias, and the weights of the basis's own features."""
-        return torch.cat([w[:1], self.whitening.weights(w[1:])]) if self.whitening else w
+        if not self.whitening:
+            return w
+        return torch.cat([w[..., :1], self.whitening.weights(w[..., 1:])], -1)

@@ -61,13 +61,15 @@ def test_verifying_decides_with_the_runs_own_quality(
         pl.col("probe").str.contains("p011-5"), claim="p011"
     )
     assert len(trials.quality) == 10 and not trials.quality.keys() & verdict.scores.keys()
+    measured = template.quality | {name: value.item() for name, value in given.items()}
     for name in trials.quality:
-        assert given[name].item() == pytest.approx(row[name].item(), abs=1e-3), name
+        assert measured[name] == pytest.approx(row[name].item(), abs=1e-3), name
     enrolled = np.exp(given["quality.voice_enrolment_log_seconds"].item())
     assert enrolled == pytest.approx(4 * given[SECONDS].exp().item(), rel=0.25)
 
+    given.clear()
     system.verify(replace(template, quality={}), voice=voices[5])
-    known = {name for name in trials.quality if not given[name].isnan()}
+    known = {name for name in trials.quality.keys() & given if not given[name].isnan()}
     assert known == {SECONDS, "quality.voice_probe_snr_db"}
 
 

@@ -1,12 +1,16 @@
-"""Whole processes of train.py and evaluate.py, and verification with a loaded model."""
+"""Whole processes of train.py and evaluate.py."""
 
 import json
 import shutil
+import subprocess
+import sys
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 import polars as pl
 import soundfile
+from joblib import cpu_count
 
 from benchmarks import peer_sweep
 from benchmarks.harness import Row, Timing, timed, timed_process
@@ -66,6 +70,23 @@ def recipe(bench: Bench) -> Iterator[Row]:
     )
 
 
+def cached(bench: Bench) -> Iterator[Row]:
+    def train() -> Timing:
+        return run(bench, "train", "run", *bench.on_corpus)
+
+    train()
+    quiet, start = train(), timed_process("-c", "import torch")
+    remark = f"{quiet.seconds / start.seconds:.1f} × import torch"
+    yield Row("Defaults, cached", quiet, remark=remark)
+    with ExitStack() as stack:
+        for _ in range(cpu_count()):
+            spinning = subprocess.Popen([sys.executable, "-c", "while True: pass"])
+            stack.callback(stack.enter_context(spinning).kill)
+        busy = train()
+    remark = f"{busy.seconds / quiet.seconds:.1f} × the quiet time"
+    yield Row("The same, beside as many busy processes as cores", busy, remark=remark)
+
+
 def small(bench: Bench) -> Iterator[Row]:
     yield Row("train.py --help", timed_process("train.py", "--help"))
     yield Row(
@@ -113,4 +134,4 @@ def sweep(bench: Bench) -> Iterator[Row]:
     )
 
 
-BENCHMARKS = [recipe, small, large, sweep]
+BENCHMARKS = [recipe, cached, small, large, sweep]

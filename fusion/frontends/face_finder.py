@@ -12,6 +12,10 @@ from typing import Any
 
 import numpy as np
 import torch
+
+# Not on first use: OpenCV swaps its own module while it loads, which breaks any other thread.
+from cv2 import CascadeClassifier
+from cv2.data import haarcascades
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -128,9 +132,6 @@ def _levels(image: Tensor) -> np.ndarray:
 
 def _cascade() -> Any:
     """One for each thread, since a cascade keeps the image that it is working on."""
-    from cv2 import CascadeClassifier
-    from cv2.data import haarcascades
-
     if not hasattr(_threads, "cascade"):
         _threads.cascade = CascadeClassifier(haarcascades + CASCADE)
     return _threads.cascade

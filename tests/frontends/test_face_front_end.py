@@ -1,5 +1,8 @@
 """The portrait is Matplotlib's sample photograph, and the scenes are scikit-learn's."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -202,3 +205,16 @@ def test_real_photographs_are_taken(glob, real_data):
     images = [tensor(read_image(path)) for path in sorted(real_data.glob(glob))[::3]]
     faces = FaceFrontEnd().fit(images[:20])(images)
     assert len(faces) > 100 and sum(isinstance(face, Problem) for face in faces) <= 1
+
+
+def test_a_new_process_may_look_for_faces_in_many_threads_at_once():
+    program = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+import torch
+from fusion.frontends.face_finder import find_faces
+
+assert "cv2.data" in sys.modules, "threads would race to import it"
+list(ThreadPoolExecutor(8).map(find_faces, torch.rand(8, 1, 60, 60)))
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -41,7 +41,18 @@ def test_dev_is_scored_by_matchers_that_never_saw_its_people(faces, programs):
         programs.train("data.root=own", f"matcher_training={rule}")
         for rule in ("unseen", "enrolment")
     )
-    assert run.measure("face", split="dev") > 1.2 * seen.measure("face", split="dev")
+    system, tested = fusion.load(run), set(run.table()["claim"])
+    dev = {own.name: sorted(own.iterdir()) for own in faces.iterdir() if own.name not in tested}
+    gallery = {person: system.enrol(face=files[:4]) for person, files in dev.items()}
+    trials = [
+        (verdict.scores["face"], claim == person)
+        for person, files in dev.items()
+        for probe in files[4:]
+        for claim, verdict in system.identify(gallery, face=probe)
+    ]
+    flattered = fusion.eer(*zip(*trials, strict=True))  # The saved matcher has seen them all.
+    assert run.measure("face", split="dev") > 1.2 * flattered
+    assert run.measure("face", split="dev") > seen.measure("face", split="dev")
     assert "had not seen their people" in run.notes() and "will do worse" in seen.notes()
 
 

@@ -47,8 +47,17 @@ def in_blocks(function: Callable[..., Tensor], x: Tensor, columns: int, *more: T
     """`function(x, *more)`, a block of rows at a time. An exported graph takes any batch whole."""
     if torch.compiler.is_exporting():
         return function(x, *more)
-    blocks = (table.split(block_rows(columns, x)) for table in (x, *more))
-    return torch.cat([function(*block) for block in zip(*blocks, strict=True)])
+    rows = block_rows(columns, x)
+    blocks = zip(*(table.split(rows) for table in (x, *more)), strict=True)
+    first = function(*next(blocks))
+    if first.requires_grad or len(x) <= rows:
+        return torch.cat([first, *(function(*block) for block in blocks)])
+    # Small results that stayed between the freed blocks would keep malloc from using them again.
+    result = first.new_empty(len(x), *first.shape[1:])
+    result[:rows] = first
+    for place, block in zip(result[rows:].split(rows), blocks, strict=True):
+        place.copy_(function(*block))
+    return result
 
 
 def spread(x: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch.func import functional_call
 
 import fusion
 from fusion.registry import describe, rebuild
+from fusion.tensors import CPU_BLOCK_BYTES, in_blocks
 from tests.support import FUSERS, NORMALIZERS, tensor, two_classes
 
 MAKERS = FUSERS | {name: getattr(fusion, name) for name in NORMALIZERS}
@@ -83,3 +84,11 @@ def test_seventeen_million_scores_are_equalised():
     x, labels = two_classes(1_000_000, 16_000_000, inputs=1)
     found = fusion.HistogramEqualizer().fit(x, labels)(tensor([[1.0]]))
     assert found.item() == pytest.approx((1 - x.mean()) / x.std(), abs=0.02)
+
+
+@pytest.mark.parametrize("trained", [False, True])
+def test_blocks_give_the_whole_with_and_without_gradients(trained):
+    x = torch.arange(14.0).view(7, 2).requires_grad_(trained)
+    three_rows = CPU_BLOCK_BYTES // 12
+    result = in_blocks(torch.mul, x, three_rows, x + 1)
+    assert result.equal(x * (x + 1)) and result.requires_grad == trained

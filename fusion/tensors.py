@@ -132,12 +132,6 @@ def group_reduce(values: Tensor, groups: Tensor, count: int, how: str = "sum") -
     return result
 
 
-def equal_rows(x: Tensor, genuine: Tensor) -> Tensor:
-    """For each trial, a number from 0 that it shares with those of the same scores and class."""
-    mixer = torch.arange(2, x.shape[1] + 2, device=x.device, dtype=x.dtype).sqrt()
-    return ((x * mixer).sum(1) + genuine).unique(return_inverse=True)[1]
-
-
 def choose_device(name: str | torch.device) -> torch.device:
     """`auto` is the first GPU that this build of PyTorch can run, or else the CPU."""
     if name == "auto":

@@ -51,16 +51,18 @@ class ScoreFile:
 
     @property
     def scores(self) -> list[str]:
-        numbers = [name for name, dtype in self.frame.schema.items() if dtype == pl.Float64]
-        return [name for name in numbers if name not in self.quality]
+        return [name for name in self._of_type(pl.Float64) if not name.startswith(QUALITY)]
 
     @property
     def quality(self) -> list[str]:
-        return [n for n in self.frame.select(pl.col(pl.Float64)).columns if n.startswith(QUALITY)]
+        return [name for name in self._of_type(pl.Float64) if name.startswith(QUALITY)]
 
     @property
     def side(self) -> list[str]:
-        return [name for name in self.frame.select(pl.col(pl.String)).columns if not has_role(name)]
+        return [name for name in self._of_type(pl.String) if not has_role(name)]
+
+    def _of_type(self, dtype: type[pl.DataType]) -> list[str]:
+        return [name for name, own in self.frame.schema.items() if own == dtype]
 
 
 def layout_for(table: Table, first: pl.DataFrame, reading: Reading) -> Layout:

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from fusion.errors import InputError
+from fusion.tensors import sample_per_class
 
 UNLABELLED, IMPOSTOR, GENUINE, SPOOF = -1, 0, 1, 2
 QUALITY = "quality."  # How the name of every quality measure begins.
 PROBLEM = r"^(.+\.)?problem$"  # The ids that say why a probe is refused.
+FIGURE_TRIALS = 50_000  # Of each class.
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,12 @@ class Trials:
         return replace(
             self, scores=change(self.scores), labels=change(self.labels), quality=quality
         )
+
+    @cached_property
+    def figure_rows(self) -> Tensor:
+        """Row numbers of enough labelled trials for a figure."""
+        labelled = self.labelled.nonzero()[:, 0]
+        return labelled[sample_per_class(self.genuine[labelled], FIGURE_TRIALS, 0)]
 
     @cached_property
     def people(self) -> Tensor | None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fusion.evaluation.breakdown import labelled_sample
 from fusion.metrics.measures import Measures
 from fusion.metrics.summary import summarise
 from fusion.model.fusers.logistic import LogisticFusion
@@ -43,7 +42,7 @@ class Baseline:
 @torch.no_grad()
 def logistic_baseline(model: FusionModel, dev: Trials, fused: Tensor, replicates: int) -> Baseline:
     """On the model's own folds. `fused` is its out-of-fold output."""
-    rows, folds = labelled_sample(dev), make_folds(dev, model.seed)
+    rows, folds = dev.figure_rows, make_folds(dev, model.seed)
     dev, fused, folds = dev.take(rows), fused[rows], folds.take(rows)
     step = Step(FUSED, model.inputs, ZScore(), LogisticFusion())
     tree = Tree(model.inputs, [step]).to(fused.device)

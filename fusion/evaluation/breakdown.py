@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import torch
-from torch import Tensor
 
 from fusion.errors import InputError
 from fusion.metrics.costs import cllr
@@ -12,11 +11,10 @@ from fusion.metrics.measures import Measures, decision_measures
 from fusion.metrics.roc import Roc, eer
 from fusion.model.network import Decisions, FusionNetwork
 from fusion.model.tree import FUSED, Tree
-from fusion.tensors import in_blocks, sample_per_class
+from fusion.tensors import in_blocks
 from fusion.trials import Trials
 
 MAX_PATTERNS = 32
-MAX_TRIALS = 50_000  # Of each class.
 
 
 def by_pattern(network: FusionNetwork, trials: Trials, decisions: Decisions) -> list[Measures]:
@@ -41,18 +39,12 @@ def by_pattern(network: FusionNetwork, trials: Trials, decisions: Decisions) -> 
     return found
 
 
-def labelled_sample(trials: Trials) -> Tensor:
-    """Row numbers of enough trials for a figure."""
-    labelled = trials.labelled.nonzero()[:, 0]
-    return labelled[sample_per_class(trials.genuine[labelled], MAX_TRIALS, 0)]
-
-
 def contributions(tree: Tree, trials: Trials) -> dict[str, float]:
     """The fused EER when each score, or everything under an inner step, is withheld."""
     under = {name: {name} for name in tree.inputs}
     for step in tree.steps:
         under[step.name] = set().union(*(under[name] for name in step.inputs))
-    rows, found = labelled_sample(trials), {}
+    rows, found = trials.figure_rows, {}
     scores, quality, genuine = (v[rows] for v in (*tree.tables(trials), trials.genuine))
     for name, withheld in under.items():
         mask = scores.new_tensor([column in withheld for column in tree.inputs]).bool()
@@ -65,7 +57,7 @@ def stolen_modality(
     network: FusionNetwork, trials: Trials, populations: Mapping[str, Sequence[str]]
 ) -> dict[str, float]:
     """The FAR of impostors who present the claimed person's own sample of one modality."""
-    rows, found = labelled_sample(trials), {}
+    rows, found = trials.figure_rows, {}
     scores, quality, is_genuine = (v[rows] for v in (*network.tree.tables(trials), trials.genuine))
     impostor, genuine = scores[~is_genuine], scores[is_genuine]
     genuine = genuine[torch.arange(len(impostor), device=scores.device) % len(genuine)]

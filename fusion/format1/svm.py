@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from fusion.model.fusers.base import Fuser
-from fusion.model.fusers.svm.primal import decision_values
 from fusion.model.normalizers import ImpostorEqualizer
 from fusion.registry import RegisteredModule, empty_buffer, empty_parameter
+from fusion.tensors import in_blocks
 
 STEPS, PAIR_STEPS = 10, 4
 MAX_PAIRED_INPUTS = 6
@@ -73,4 +73,5 @@ class MonotoneSVM(Fuser, name="format1_svm"):
         return f"monotone SVM\nC = {self.C:.2g}"
 
     def forward(self, x: Tensor) -> Tensor:
-        return decision_values(self.basis, x, self.weight.clamp(min=0), self.bias)
+        weight = self.weight.clamp(min=0)
+        return in_blocks(lambda block: self.basis(block) @ weight, x, len(weight)) + self.bias

@@ -53,8 +53,8 @@ class Roc:
             raise InputError(f"scores must be a vector, not of shape {tuple(scores.shape)}")
         scores = scores.detach().double()
         genuine, present = as_genuine(labels, scores), ~scores.isnan()
-        self.genuine = sorted_values(scores.masked_select(genuine & present))
-        self.impostor = sorted_values(scores.masked_select(~genuine & present))
+        self.genuine = sorted_values(scores, genuine & present)
+        self.impostor = sorted_values(scores, ~genuine & present)
         require_both_classes(len(self.genuine), len(self.impostor))
 
     def rates(self, thresholds: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,7 +11,7 @@ from fusion.errors import require_count
 from fusion.metrics.roc import eer, training_data
 from fusion.model.part import ScoreModule
 from fusion.registry import empty_buffer, empty_parameter
-from fusion.tensors import as_tensor, quantiles, sorted_values, spread
+from fusion.tensors import as_tensor, count_below, quantiles, sorted_values, spread
 
 # The share of a plain z-score mixed into an equaliser, so that no stretch of it is flat.
 LEAK = 1e-3
@@ -87,7 +87,7 @@ class Equalizer(Normalizer):
         columns = x.T.to(self.position.dtype).contiguous()
         rise = self.log_rise.exp()
         height, slope = self.start + rise.cumsum(1) - rise, rise / self.position.diff()
-        piece = torch.searchsorted(self.position[:, 1:-1].contiguous(), columns.detach())
+        piece = count_below(self.position[:, 1:-1], columns)
         offset = columns - self.position.gather(1, piece)
         return torch.addcmul(height.gather(1, piece), slope.gather(1, piece), offset).T.to(x.dtype)
 

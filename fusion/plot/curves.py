@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.special import ndtri
 
 from fusion.errors import InputError
-from fusion.evaluation.breakdown import labelled_sample
 from fusion.metrics.costs import against_kind
 from fusion.metrics.identification import cmc_curves
 from fusion.metrics.summary import Summary, thinned
@@ -97,7 +96,7 @@ def cmc(summary: Summary, systems: Systems = None, ax: Axes | None = None) -> Ax
 
 def calibration(summary: Summary, systems: Systems = None, ax: Axes | None = None) -> Axes:
     """The log-likelihood ratio observed among the trials of each stated ratio."""
-    names, rows = chosen(summary, systems), labelled_sample(summary.trials)
+    names, rows = chosen(summary, systems), summary.trials.figure_rows
     edges, curves, genuine = np.linspace(-10.5, 10.5, 22), {}, summary.trials.genuine[rows]
     for name in names:
         llr = summary.scores[name][rows].detach()

@@ -7,7 +7,6 @@ from matplotlib.patches import Patch
 from torch import Tensor
 
 from fusion.errors import InputError
-from fusion.evaluation.breakdown import labelled_sample
 from fusion.metrics.summary import Summary
 from fusion.model.tree import Tree
 from fusion.plot.canvas import CLASSES, Model, Systems, chosen, drawing_on, fusion_of, short
@@ -26,7 +25,7 @@ def histograms(
 
     After a model's normalisers the rows share a scale. The summary must have its steps' scores too.
     """
-    names, rows = chosen(summary, systems), labelled_sample(summary.trials)
+    names, rows = chosen(summary, systems), summary.trials.figure_rows
     scores = {name: column[rows].detach() for name, column in summary.scores.items()}
     if normalised_by is not None:
         scores = _normalised(fusion_of(normalised_by).network_.tree, scores)

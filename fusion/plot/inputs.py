@@ -53,7 +53,7 @@ def plane(
     """
     network = fusion_of(model).network_
     trials = as_trials(trials, inputs=network.tree.inputs)
-    tree, rows = network.tree, breakdown.labelled_sample(trials)
+    tree, rows = network.tree, trials.figure_rows
     if inputs is None:
         inputs = breakdown.strongest(tree.inputs, breakdown.contributions(tree, trials), {})
     if len(inputs) != 2 or len(set(inputs) & set(tree.inputs)) != 2:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
+from scipy.special import expit
 from torch.func import functional_call
 
 import fusion
@@ -92,3 +93,26 @@ def test_blocks_give_the_whole_with_and_without_gradients(trained):
     three_rows = CPU_BLOCK_BYTES // 12
     result = in_blocks(torch.mul, x, three_rows, x + 1)
     assert result.equal(x * (x + 1)) and result.requires_grad == trained
+
+
+@pytest.mark.parametrize("gamma", [0.01, 1, 1e4])
+def test_the_monotone_steps_are_sigmoids_however_far_out(gamma, device):
+    x, labels = two_classes()
+    basis = fusion.KernelSVM(kernel="monotone", gamma=gamma).fit(tensor(x, device), labels).basis
+    x[:2] = [[1e6], [-1e6]]
+    scores = tensor(x, device).requires_grad_()
+    steps = basis(scores)[:, 9:]
+    steps.sum().backward()
+    position = (x - basis.origin.cpu().numpy()) / basis.span.cpu().numpy()
+    sharpness = min(12 * gamma**0.5, 280)
+    expected = expit(sharpness * (position[..., None] - np.linspace(-2, 2, 16))) / 4
+    assert np.allclose(steps.detach().cpu(), expected.reshape(len(x), -1), rtol=0, atol=1e-12)
+    assert scores.grad.isfinite().all()
+
+
+def test_a_large_batch_is_equalised_as_its_parts_are(device):
+    x, labels = two_classes(2000, 6000)
+    x = tensor(x.round(1), device)  # Many scores lie on a knot.
+    with torch.no_grad():
+        equalise = fusion.ImpostorEqualizer().fit(x, labels)
+        assert torch.equal(equalise(x), torch.cat([equalise(part) for part in x.split(500)]))

@@ -32,7 +32,7 @@ def write_table(
             block = pl.DataFrame([_series(name, values[rows]) for name, values in columns.items()])
             block = block.with_columns(described)
             block = ids[rows].hstack(block) if ids.width else block
-            spreadsheet_safe(block).write_csv(file, include_header=start == 0)
+            spreadsheet_safe(block).write_csv(file, include_header=start == 0, batch_size=2**14)
 
 
 def check_export(layout: str, trials: Trials) -> None:

@@ -9,7 +9,6 @@ from fusion.metrics.roc import training_data
 from fusion.model.fusers.base import Fuser
 from fusion.model.fusers.svm.kernels import Basis, Polynomial, Rbf
 from fusion.model.fusers.svm.monotone import Monotone
-from fusion.model.fusers.svm.primal import decision_values
 from fusion.model.fusers.svm.search import Search
 from fusion.registry import empty_parameter
 from fusion.splits import Folds, make_folds
@@ -115,7 +114,7 @@ class KernelSVM(Fuser, name="svm"):
 
     def forward(self, x: Tensor) -> Tensor:
         weight = self.weight.clamp(min=0) if self.monotone else self.weight
-        values = decision_values(self.basis, x.to(weight.dtype), weight, self.bias).to(x.dtype)
+        values = (self.basis.times(x.to(weight.dtype), weight) + self.bias).to(x.dtype)
         if self.against_spoofs_ is None:
             return values
         both = torch.stack([values, self.against_spoofs_(x)])

@@ -39,6 +39,10 @@ class Basis(RegisteredModule):
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.origin) * self.log_scale.exp()
 
+    def times(self, x: Tensor, weights: Tensor) -> Tensor:
+        """self(x) @ weights, without holding the features of every trial."""
+        return in_blocks(lambda block: self(block) @ weights, x, len(weights))
+
 
 class CentredKernel(Basis):
     """The kernel's value at chosen centres: Nyström features, before whitening."""
@@ -63,6 +67,9 @@ class CentredKernel(Basis):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.gram(x, self.centres)
+
+    def times(self, x: Tensor, weights: Tensor) -> Tensor:
+        return self.weighted_sum(x, self.centres, weights)
 
     def gram(self, x: Tensor, centres: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         left, right = (rows.to(dtype) for rows in self.factors(x, centres))

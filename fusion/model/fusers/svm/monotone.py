@@ -1,6 +1,7 @@
 """Kernel features that never fall when an input rises, so non-negative weights are monotone."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
@@ -10,10 +11,11 @@ from torch.nn.functional import pad
 from fusion.model.fusers.svm.kernels import Basis
 from fusion.model.normalizers import Equalizer
 from fusion.registry import empty_buffer
-from fusion.tensors import spread
+from fusion.tensors import in_blocks, spread
 
 STEPS, STEP_RANGE = 16, 2.0  # The steps stand evenly within this many deviations of the middle.
 STEP_SHARPNESS = 12.0  # At gamma = 1, where each rises over about the distance to the next.
+MAX_EXPONENT = 700  # Float64 overflows at 710.
 BANDWIDTH = 0.2  # Of the logistic kernel that smooths a distribution, in its deviations.
 OUTER_KNOTS = (2, 6, 40)  # Bandwidths beyond its ends.
 MOST_EVIDENCE = 10.0  # Nats. Dev sets seldom show that a score is rarer than this says.
@@ -57,9 +59,9 @@ class Monotone(Basis):
         self.impostor_tail.fit(-x[training & ~genuine])
 
     def learned_features(self, x: Tensor) -> Tensor:
-        against = (self.genuine_tail(x) / MOST_EVIDENCE).tanh()
-        in_favour = (self.impostor_tail(-x) / -MOST_EVIDENCE).tanh()
-        return torch.cat([against, in_favour, against + in_favour], 1)
+        against = (self.genuine_tail(x).T / MOST_EVIDENCE).tanh()
+        in_favour = (self.impostor_tail(-x).T / -MOST_EVIDENCE).tanh()
+        return torch.cat([against, in_favour, against + in_favour]).T
 
     def place(self, x: Tensor, genuine: Tensor, gamma: float) -> None:
         """By the mean and the deviation that the scores would have if the classes were balanced."""
@@ -71,8 +73,25 @@ class Monotone(Basis):
         self.log_scale = nn.Parameter(torch.full_like(self.origin, math.log(sharpness)))
 
     def forward(self, x: Tensor) -> Tensor:
-        sharpness = self.log_scale.exp()
+        return torch.cat([self.learned_features(x), self._steps(x)], 1)
+
+    def times(self, x: Tensor, weights: Tensor) -> Tensor:
+        def part(features: Callable[[Tensor], Tensor], own: Tensor) -> Tensor:
+            return in_blocks(lambda block: features(block) @ own, x, len(own))
+
+        of_tails, of_steps = weights.split([3 * len(self.origin), STEPS * len(self.origin)])
+        return part(self.learned_features, of_tails) + part(self._steps, of_steps)
+
+    def _steps(self, x: Tensor) -> Tensor:
+        """sigmoid(score − place) / √STEPS, for each input and place.
+
+        As 1 / (1 + e^−score · e^place) it needs one exponential for each score, not for each step.
+        """
+        sharpness = self.log_scale.exp().clamp(max=MAX_EXPONENT / (STEP_RANGE + 0.5))
         places = torch.linspace(-STEP_RANGE, STEP_RANGE, STEPS, dtype=x.dtype, device=x.device)
-        position = (x - self.origin) * (sharpness / self.span)
-        steps = (position[..., None] - sharpness[:, None] * places).sigmoid_()
-        return torch.cat([self.learned_features(x), steps.flatten(1) / math.sqrt(STEPS)], 1)
+        of_places = (sharpness[:, None] * places).exp()
+        exponents = ((self.origin - x) * (sharpness / self.span)).T.contiguous()
+        of_scores = exponents.clamp(-MAX_EXPONENT, MAX_EXPONENT).exp()
+        root = torch.full_like(places[0], math.sqrt(STEPS))
+        steps = root.addcmul(root * of_places[..., None], of_scores[:, None]).reciprocal_()
+        return steps.flatten(0, 1).T

@@ -4,7 +4,7 @@ import copy
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import pad
 
 from fusion.model.fusers.svm.kernels import Basis, CentredKernel, Whitening
@@ -33,12 +33,6 @@ OUTSIDE_SHARE = 0.25  # Of the allowed gap, for the loss of trials outside the w
 #: miss is too low, so the next one need only promise one part in DISTRUST.
 FAST_GAIN, DISTRUST = 6, 5
 LIMIT_ALLOWANCES = 2  # Going past the limit costs far more than a doubling, so it must gain more.
-
-
-def decision_values(basis: nn.Module, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    if isinstance(basis, CentredKernel):
-        return basis.weighted_sum(x, basis.centres, weight) + bias
-    return in_blocks(lambda block: basis(block) @ weight, x, len(weight)) + bias
 
 
 class Solution(NamedTuple):
@@ -155,7 +149,7 @@ class HingeProblem:
             own, shared = self.kept
             return times(own, w[..., : own.shape[-1]]) + times(shared, w[..., own.shape[-1] :])
         w = self.unwhitened(w)
-        return decision_values(self.basis, self.x, w[1:], w[0]) * (self.genuine * 2 - 1)
+        return (self.basis.times(self.x, w[1:]) + w[0]) * (self.genuine * 2 - 1)
 
     def unwhitened(self, w: Tensor) -> Tensor:
         """The solution's bias, and the weights of the basis's own features."""

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import fitting, pairs, parts, programs, scale, service
+from benchmarks import fitting, pairs, parts, programs, scale, service, workloads
 from benchmarks.harness import Row, hardware
 from benchmarks.inputs import Bench, parser_for
 from fusion.report.grid import Grid
 from fusion.tensors import choose_device
 
-MODULES = parts, programs, scale, pairs, service, fitting
+MODULES = parts, programs, scale, pairs, service, fitting, workloads
 BENCHMARKS = {own.__name__: own for module in MODULES for own in module.BENCHMARKS}
 
 

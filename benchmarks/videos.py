@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterable
 from fractions import Fraction
-from itertools import cycle
+from itertools import chain, cycle
 from pathlib import Path
 
 import av
@@ -27,17 +27,18 @@ def write_video(
     sound: np.ndarray | None,
     rate: int = 8000,
     turn: int = 0,
+    frame_rate: int = FRAME_RATE,
 ) -> None:
     """H.264 and AAC. As from a phone, the frames may be stored turned back by `turn` degrees."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    frames = [frame.convert("RGB").rotate(-turn, expand=True) for frame in frames]
+    frames = (frame.convert("RGB").rotate(-turn, expand=True) for frame in frames)
     with av.open(path, "w") as container:
         voice = None if sound is None else container.add_stream("aac", rate, layout="mono")
-        if frames:
-            picture = container.add_stream("libx264", FRAME_RATE, {"crf": "18", "g": "8"})
-            picture.codec_context.width, picture.codec_context.height = frames[0].size
+        if first := next(frames, None):
+            picture = container.add_stream("libx264", frame_rate, {"crf": "18", "g": "8"})
+            picture.codec_context.width, picture.codec_context.height = first.size
             picture.set_display_rotation(turn)
-            for frame in [*map(av.VideoFrame.from_image, frames), None]:
+            for frame in chain(map(av.VideoFrame.from_image, chain([first], frames)), [None]):
                 container.mux(picture.encode(frame))
         if voice:
             block = av.AudioFrame.from_ndarray(np.float32(sound).reshape(1, -1), "fltp", "mono")

@@ -43,8 +43,11 @@ class Counter(TorchDispatchMode):
 def operators(call: Callable[[], Any]) -> str:
     """The operator calls and host waits of a call, in blocks as large as a GPU's."""
     usual, fusion.tensors.CPU_BLOCK_BYTES = fusion.tensors.CPU_BLOCK_BYTES, 2**30
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # As for a GPU, one thread makes every call.
     with Counter() as counter:
         call()
+    torch.set_num_threads(threads)
     fusion.tensors.CPU_BLOCK_BYTES = usual
     return f"{counter.calls:,} operators and {counter.waits:,} waits"
 

@@ -15,6 +15,7 @@ from torch.nn.functional import pad
 from fusion.errors import InputError
 from fusion.tensors import permutation
 from fusion.trials import Trials
+from fusion.workers import side_by_side
 
 BACKGROUND, DEV, EVAL = "background", "dev", "eval"
 BACKGROUND_SHARE = 0.25
@@ -110,10 +111,12 @@ def out_of_fold(fits: Iterable[Callable[..., Tensor]], fold: Tensor, *tables: Te
     fits = list(fits)
     held = fold == torch.arange(len(fits), device=fold.device)[:, None]
     rows, sizes = held.nonzero()[:, 1], held.sum(1).tolist()
-    outputs = [
-        fit(*(table[own] for table in tables))
-        for fit, own in zip(fits, rows.split(sizes), strict=True)
-    ]
+    own_rows = rows.split(sizes)
+
+    def output(number: int) -> Tensor:
+        return fits[number](*(table[own_rows[number]] for table in tables))
+
+    outputs = side_by_side(output, range(len(fits)), fold.device)
     blank = outputs[0].new_full((len(fold), *outputs[0].shape[1:]), torch.nan)
     return blank.index_copy(0, rows, torch.cat(outputs))
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fusion.errors import InputError
+from fusion.workers import side_by_side
 
 LOG2_E = 1.4426950408889634
 CPU_BLOCK_BYTES = 2**21
@@ -63,15 +64,18 @@ def in_blocks(function: Callable[..., Tensor], x: Tensor, columns: int, *more: T
     if torch.compiler.is_exporting():
         return function(x, *more)
     rows = block_rows(columns, x)
-    blocks = zip(*(table.split(rows) for table in (x, *more)), strict=True)
-    first = function(*next(blocks))
-    if first.requires_grad or len(x) <= rows:
-        return torch.cat([first, *(function(*block) for block in blocks)])
+    blocks = list(zip(*(table.split(rows) for table in (x, *more)), strict=True))
+    first = function(*blocks[0])
+    if first.requires_grad or len(blocks) == 1:
+        return torch.cat([first, *(function(*block) for block in blocks[1:])])
     # Small results that stayed between the freed blocks would keep malloc from using them again.
     result = first.new_empty(len(x), *first.shape[1:])
     result[:rows] = first
-    for place, block in zip(result[rows:].split(rows), blocks, strict=True):
-        place.copy_(function(*block))
+
+    def fill(number: int) -> None:
+        result[number * rows : (number + 1) * rows] = function(*blocks[number])
+
+    side_by_side(fill, range(1, len(blocks)), x.device)
     return result
 
 

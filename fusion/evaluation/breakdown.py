@@ -13,6 +13,7 @@ from fusion.model.network import Decisions, FusionNetwork
 from fusion.model.tree import FUSED, Tree
 from fusion.tensors import in_blocks
 from fusion.trials import Trials
+from fusion.workers import side_by_side
 
 MAX_PATTERNS = 32
 
@@ -44,13 +45,17 @@ def contributions(tree: Tree, trials: Trials) -> dict[str, float]:
     under = {name: {name} for name in tree.inputs}
     for step in tree.steps:
         under[step.name] = set().union(*(under[name] for name in step.inputs))
-    rows, found = trials.figure_rows, {}
+    rows = trials.figure_rows
     scores, quality, genuine = (v[rows] for v in (*tree.tables(trials), trials.genuine))
-    for name, withheld in under.items():
+
+    def eer_without(withheld: set[str]) -> float | None:
         mask = scores.new_tensor([column in withheld for column in tree.inputs]).bool()
         with suppress(InputError):
-            found[name] = eer(tree(scores.masked_fill(mask, torch.nan), quality)[:, -1], genuine)
-    return found
+            return eer(tree(scores.masked_fill(mask, torch.nan), quality)[:, -1], genuine)
+        return None
+
+    rates = side_by_side(eer_without, under.values(), scores.device)
+    return {name: rate for name, rate in zip(under, rates, strict=True) if rate is not None}
 
 
 def stolen_modality(

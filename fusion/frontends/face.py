@@ -13,8 +13,8 @@ from fusion.frontends.base import FrontEnd, Measures, Problem, Wants
 from fusion.frontends.face_finder import face_width, fills_frame, find_faces
 from fusion.frontends.face_quality import detail, exposure_fault, grain, layout, middle
 from fusion.frontends.vision import aligned, grey, without_padding
-from fusion.frontends.workers import in_threads
 from fusion.registry import empty_buffer
+from fusion.workers import in_threads
 
 HEIGHT, WIDTH = 112, 92
 #: Where the landmarks go, as shares of the width and height: from hairline to chin and ear to ear.

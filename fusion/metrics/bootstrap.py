@@ -18,6 +18,7 @@ from fusion.tensors import (
     sorted_values,
 )
 from fusion.trials import Trials
+from fusion.workers import side_by_side
 
 MAX_TRIALS = 200_000  # Of each class. Thinning can only widen an interval.
 MIN_PEOPLE = 5
@@ -83,19 +84,22 @@ class Bootstrap:
         Both are vectors over `rows`, in which NaN is left out. A mean is (2, replicates): over the
         impostor trials, then the genuine.
         """
-        bags = [self._bags(column) for column in scores]
+        bags = side_by_side(self._bags, scores, self.rows.device)
         totals = torch.cat([self._totals(column) for column in values])
-        histograms: list[list[Tensor]] = [[] for _ in bags]
-        sums = []
-        for draws in self.draws.split(max(32, block_rows(len(self.factors[0]), self.draws)), 1):
+
+        def weighed(draws: Tensor) -> list[Tensor]:
+            """For some of the replicates: the sums, and then each score's histogram."""
             draws = draws.contiguous()
             weights = draws.index_select(0, self.factors[0])
             for factor in self.factors[1:]:
                 weights *= draws.index_select(0, factor)
-            for found, (cells, starts, repeats) in zip(histograms, bags, strict=True):
-                bins = embedding_bag(cells, weights, starts, mode="sum", per_sample_weights=repeats)
-                found.append(bins)
-            sums.append(totals @ weights)
+            return [totals @ weights] + [
+                embedding_bag(cells, weights, starts, mode="sum", per_sample_weights=repeats)
+                for cells, starts, repeats in bags
+            ]
+
+        blocks = self.draws.split(max(32, block_rows(len(self.factors[0]), self.draws)), 1)
+        sums, *histograms = zip(*side_by_side(weighed, blocks, totals.device), strict=True)
         curves = []
         for found in histograms:
             below = pad(torch.cat(found, 1).T.double().unflatten(1, (2, -1)).cumsum(2), (1, 0))

@@ -27,6 +27,7 @@ from fusion.metrics.measures import (
 )
 from fusion.metrics.roc import Roc, require_both_classes
 from fusion.trials import SPOOF, Trials
+from fusion.workers import side_by_side
 
 CURVE_POINTS = 2000
 SHOWN = {"eer": "EER %", "far": "FAR %", "frr": "FRR %", "iapar": "IAPAR %"}
@@ -165,19 +166,24 @@ def _measured(
     bootstrap: Bootstrap | None,
 ) -> Summary:
     summary, labels, genuine = Summary(trials, systems, trials.unit), trials.labels, trials.genuine
-    for name, scores in systems.items():
-        scores = scores.contiguous()
+
+    def measured(name: str) -> tuple[Measures, tuple[Tensor, Tensor]] | None:
+        scores = systems[name].contiguous()
         try:
             roc = Roc(scores, genuine)
         except InputError:
-            continue
-        summary.curves[name] = thinned(*roc.curve)
-        measures = summary.measures[name] = score_measures(roc, len(trials), points)
+            return None
+        measures = score_measures(roc, len(trials), points)
         if name in accepts:
             measures |= decision_measures(accepts[name], genuine)
             measures |= iso_rates(scores, accepts[name], labels)
         if (labels == SPOOF).any():
             measures |= spoof_measures(scores, labels)
+        return measures, thinned(*roc.curve)
+
+    for name, found in zip(systems, side_by_side(measured, systems, labels.device), strict=True):
+        if found:
+            summary.measures[name], summary.curves[name] = found
     if bootstrap and summary.measures:
         summary.unit = bootstrap.unit
         summary.replicates = resample(bootstrap, labels, systems, accepts, summary.measures, points)

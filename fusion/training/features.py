@@ -13,7 +13,6 @@ from fusion.datasets.partition import grouped
 from fusion.datasets.sample import Sample
 from fusion.errors import InputError, blaming
 from fusion.frontends.base import FrontEnd, Measures, Problem
-from fusion.frontends.workers import in_threads, worker_count
 from fusion.io.cache import Cache, package_code, plugin_code
 from fusion.io.checkpoints import digest
 from fusion.io.media.embeddings import read_embeddings
@@ -21,6 +20,7 @@ from fusion.matchers.base import Matcher, extract
 from fusion.matchers.embedding import EmbeddingMatcher
 from fusion.tensors import block_rows
 from fusion.training.held import HeldTensors
+from fusion.workers import in_threads, worker_count
 
 MAX_VALUES = 2**27  # Decoded at one time, by all the workers together.
 MAX_BATCH = 64  # Samples. Small photographs would otherwise all fall to one worker.

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -15,6 +16,7 @@ from fusion.solvers.calibration import fit_line
 from fusion.solvers.newton import LOGISTIC, balancing_weights, minimise, signed_rows
 from fusion.splits import Folds
 from fusion.tensors import in_blocks, sample_per_class, spread
+from fusion.workers import side_by_side
 
 TRIMMED_SHARE = 0.005  # At each end of a measure's range, so that a stray value sets no limit.
 MAX_TRIALS = 10_000  # Of each class.
@@ -66,7 +68,8 @@ def fit_steering(
     scores: Tensor, conditions: Tensor, genuine: Tensor, folds: Folds
 ) -> list[Steering] | None:
     """The whole's steering and then each fold's, or None if quality helps no score."""
-    effects = [_effects_on(column, conditions, genuine, folds) for column in scores.T]
+    effects_on = partial(_effects_on, conditions=conditions, genuine=genuine, folds=folds)
+    effects = side_by_side(effects_on, scores.T, scores.device)
     pivot, unit, weights = (torch.stack(parts, -1) for parts in zip(*effects, strict=True))
     if not weights.any():
         return None

@@ -7,8 +7,9 @@ import pytest
 import torch
 
 import fusion
+from fusion import workers
 from fusion.datasets.corpus import read_corpus
-from fusion.frontends import front_end_for, workers
+from fusion.frontends import front_end_for
 from fusion.io.cache import Cache
 from fusion.matchers.base import extract
 from fusion.matchers.prosody.matcher import ProsodyMatcher

@@ -15,6 +15,7 @@ from fusion.solvers.repeats import distinct_trials
 from fusion.solvers.selection import fold_losses, simplest_good
 from fusion.splits import Folds
 from fusion.tensors import block_rows, group_reduce, sorted_values
+from fusion.workers import side_by_side
 
 if TYPE_CHECKING:
     from fusion.model.fusers.svm.fuser import KernelSVM
@@ -134,9 +135,9 @@ class Search:
         self, problem: HingeProblem, C: float, gamma: float, whole: Solution
     ) -> Candidate:
         """The folds start from the whole's solution, as many together as suit the device."""
-        solutions = [Solution(whole.w[None], whole.margins[None])]
         together = block_rows(len(problem.x) * len(whole.w), whole.w)
-        for first in range(1, len(self.bases), together):
+
+        def solved(first: int) -> Solution:
             fits = slice(first, first + together)
             shares = self.shares[fits]
             learned = [
@@ -146,7 +147,10 @@ class Search:
             batch, start = problem.batch(torch.stack(learned)), whole
             if learned[0].numel():  # The same weights give other margins on a fold's own features.
                 start = Solution(whole.w, batch.margins(whole.w))
-            solutions.append(batch.refine(C * shares, start))
+            return batch.refine(C * shares, start)
+
+        solutions = [Solution(whole.w[None], whole.margins[None])]
+        solutions += side_by_side(solved, range(1, len(self.bases), together), whole.w.device)
         w, margins = map(torch.cat, zip(*solutions, strict=True))
         weights = problem.unwhitened(w)
         return Candidate(C, gamma, problem.basis, problem.lacks_centres, weights, margins)

@@ -37,3 +37,22 @@ def in_threads(function: Callable, items: Iterable[Any]) -> Iterator[Iterator[An
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(usual)
+
+
+def side_by_side(function: Callable, items: Iterable[Any], device: torch.device) -> list[Any]:
+    """function(item) for each item, with a core for each where the device is a CPU.
+
+    It is for work made of operators that are too small to share among cores themselves.
+    """
+    items = list(items)
+
+    if device.type != "cpu" or min(len(items), worker_count()) < 2:
+        return [function(item) for item in items]
+    with_gradients = torch.is_grad_enabled()  # Each thread has its own setting.
+
+    def call(item: Any) -> Any:
+        with torch.set_grad_enabled(with_gradients):
+            return function(item)
+
+    with in_threads(call, items) as results:
+        return list(results)

@@ -1,4 +1,4 @@
-"""Write the synthetic files that the manual's commands use, into examples/."""
+"""Write the synthetic files that the manual's commands use, into examples/, replacing any there."""
 
 import shutil
 from pathlib import Path

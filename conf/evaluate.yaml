@@ -14,8 +14,8 @@ hydra:
     header: |
       Evaluate saved models, or scores as they are, and write a folder of results.
 
-        python evaluate.py model=RUN data=scores data.eval=B output=OUT   fuse new scores
-        python evaluate.py model=RUN data=corpus data.root=DIR            enrol and test new people
-        python evaluate.py data.root=DIR data.pairs=FILE                  score embeddings in pairs
-        python evaluate.py model=[RUN1,RUN2]                              compare runs
-        python evaluate.py data=scores data.eval=B                        measure scores as they are
+        python evaluate.py model=RUN data.eval=B output=OUT  fuse new scores
+        python evaluate.py model=RUN data.root=DIR           enrol and test new people
+        python evaluate.py data.root=DIR data.pairs=FILE     score embeddings in pairs
+        python evaluate.py model=[RUN1,RUN2]                 compare runs
+        python evaluate.py data.eval=B                       measure scores as they are

@@ -34,8 +34,8 @@ hydra:
       Train a fusion system on dev, evaluate it on eval, and write a run folder.
 
         python train.py                                          built-in synthetic corpus
-        python train.py data=corpus data.root=DIR output=RUN     recordings and photographs
-        python train.py data=scores data.dev=A data.eval=B       score files
+        python train.py data.root=DIR output=RUN                 recordings and photographs
+        python train.py data.dev=A data.eval=B                   score files
         python train.py data.root=DIR data.pairs=FILE            a list of pairs of samples
-        python train.py fusion=two_step_A f1=weighting f2.C=10   another topology and fusers
+        python train.py fusion=two_step_A f1=weighting f2.C=10   another topology, and its steps' fusers
         python train.py -m fusion=one_step,two_step_B f1.C=1,10  a sweep

@@ -39,7 +39,7 @@ def atomically(path: Path) -> Iterator[Path]:
             temporary.unlink(missing_ok=True)
 
 
-def _bytes_of(tensor: Tensor) -> memoryview:
+def bytes_of(tensor: Tensor) -> memoryview:
     return tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
 
 
@@ -48,7 +48,7 @@ def digest(*values: Any) -> str:
 
     def encode(value: Any) -> Any:
         if isinstance(value, Tensor):
-            return [str(value.dtype), value.shape, hashlib.sha256(_bytes_of(value)).hexdigest()]
+            return [str(value.dtype), value.shape, hashlib.sha256(bytes_of(value)).hexdigest()]
         if isinstance(value, RegisteredModule):
             return [describe(value), value.state_dict()]
         return os.fspath(value)
@@ -60,7 +60,7 @@ def _checksum(tensors: Mapping[str, Tensor], content: str) -> str:
     total = zlib.crc32(content.encode())
     for name, tensor in sorted(tensors.items()):
         total = zlib.crc32(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode(), total)
-        total = zlib.crc32(_bytes_of(tensor), total)
+        total = zlib.crc32(bytes_of(tensor), total)
     return f"{total:08x}"
 
 

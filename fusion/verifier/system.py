@@ -1,6 +1,7 @@
 """A trained system, and opening a saved one."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from fusion import format1
 from fusion.errors import InputError, blaming
 from fusion.frontends import FrontEnd, front_end_for
-from fusion.io.checkpoints import digest, load_tensors, restore, save_module, unpack
+from fusion.io.checkpoints import load_tensors, restore, save_module, unpack
 from fusion.io.run_folder import BEST, MODEL_FILE
 from fusion.matchers.base import Matcher
 from fusion.matchers.encoders.saved import relocate
@@ -27,6 +28,7 @@ from fusion.verifier.export import export_network
 from fusion.verifier.gallery import Gallery
 from fusion.verifier.template import File, Template
 from fusion.verifier.verdict import Verdict, contributions
+from fusion.verifier.weights import WeightsDigest
 
 EXPLAINED = 5  # Only so many of a gallery's best get their contributions.
 
@@ -58,8 +60,9 @@ class System(RegisteredModule, name="system"):
         self.matchers = cast(Mapping[str, Matcher], nn.ModuleDict(matchers))
         usual = {m.modality: front_end_for(m.modality) for m in self.matchers.values()}
         self.front_ends = cast(Mapping[str, FrontEnd], nn.ModuleDict(front_ends or usual))
-        self.calibrated_for_, self.seen_ = self.matcher_digests(), []
+        self._digest_of: dict[str, WeightsDigest] = defaultdict(WeightsDigest)
         self._last_gallery: Gallery | None = None
+        self.calibrated_for_, self.seen_ = self.matcher_digests(), []
         self.eval()
 
     @property
@@ -147,7 +150,7 @@ class System(RegisteredModule, name="system"):
         return self._acquire(samples, channel).require_usable().features
 
     def matcher_digests(self) -> dict[str, str]:
-        return {name: digest(sorted(m.state_dict().items())) for name, m in self.matchers.items()}
+        return {name: self._digest_of[name](matcher) for name, matcher in self.matchers.items()}
 
     def _acquire(self, samples: Mapping[str, Any], channel: Channel) -> Acquired:
         return acquire(self.front_ends, self.matchers, samples, channel, self.network.line.device)

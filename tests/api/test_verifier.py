@@ -68,6 +68,25 @@ def test_a_template_of_other_weights_is_refused(corpus, corpus_run):
         system.verify(system.enrol(**files), **files)
 
 
+def test_weights_are_hashed_again_only_when_they_change(corpus, corpus_run, monkeypatch):
+    system, files = fusion.load(corpus_run), files_of(corpus, "p011", [0])
+    template = system.enrol(**files)
+    system.matchers["prosody"].typical_variance[1] = math.nan
+    padded = system.matcher_digests()
+    with monkeypatch.context() as patch:
+        patch.setattr("fusion.verifier.weights.digest", pytest.fail)
+        assert system.matcher_digests() == padded != template.made_by
+
+    system = fusion.load(corpus_run)
+    weights = system.matchers["face"].projection.detach().numpy()
+    for _ in range(2):
+        assert system.verify(template, **files).accept
+        weights[[0, 1]] = weights[[1, 0]]
+        with pytest.raises(fusion.InputError, match="another face matcher"):
+            system.verify(template, **files)
+        weights[[0, 1]] = weights[[1, 0]]
+
+
 def test_a_damaged_model_is_refused(corpus_run, tmp_path):
     data = bytearray((corpus_run / "model.safetensors").read_bytes())
     data[-100] ^= 1

@@ -14,31 +14,24 @@ from fusion.datasets.trees import person_in
 from fusion.errors import InputError, blaming
 from fusion.frontends.base import VOICE
 from fusion.io.media.embeddings import archive_keys
-from fusion.io.media.word_times import SWITCHBOARD_SUFFIX, read_word_times
+from fusion.io.media.word_times import read_word_times
+
+SWITCHBOARD_FILE = re.compile(r"sw0?(\d+)([ab])-ms98-a-word\.text")
 
 
 def with_word_times(samples: list[Sample], root: Path, files: list[Path]) -> list[Sample]:
     """Give each recording the words that a CTM, TextGrid or Switchboard file has for it."""
-    channels: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
-    for path in files:
-        if path.suffix.lower() == ".ctm":
-            for (recording, channel), times in read_word_times(path).items():
-                channels[folded(recording)][channel] = times
-        elif path.suffix.lower() == ".textgrid":
-            parts = path.with_suffix("").relative_to(root).parts
-            for name in ("/".join(parts), "/".join(parts[1:]) or parts[0]):
-                channels[folded(name)][""] = read_word_times(path)["", ""]
-        elif call := re.fullmatch(rf"sw0?(\d+)([ab]){SWITCHBOARD_SUFFIX}", path.name.lower()):
-            for times in read_word_times(path).values():
-                channels[f"sw{call[1]}"][call[2]] = channels[f"sw0{call[1]}"][call[2]] = times
+    channels = _words_by_recording(root, files)
     if not channels:
         return samples
     voices = {sample.path: sample for sample in samples if sample.modality == VOICE}
     uses = Counter(folded(alias) for sample in voices.values() for alias in sample.aliases)
 
     def timed(sample: Sample) -> Sample:
-        name = next((n for alias in sample.aliases if (n := folded(alias)) in channels), None)
-        if name is None or sample.modality != VOICE or sample.span:
+        if sample.modality != VOICE or sample.span:
+            return sample
+        name = next((name for name in map(folded, sample.aliases) if name in channels), None)
+        if name is None:
             return sample
         with blaming(sample.path):
             if uses[name] > 1:
@@ -49,6 +42,25 @@ def with_word_times(samples: list[Sample], root: Path, files: list[Path]) -> lis
             return replace(sample, words=_of_channel(channels[name], sample.channel))
 
     return [timed(sample) for sample in samples]
+
+
+def _words_by_recording(root: Path, files: list[Path]) -> dict[str, dict[str, np.ndarray]]:
+    """Each channel's times, under each folded name that the recording may have."""
+    channels: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+    for path in files:
+        if (suffix := path.suffix.lower()) == ".ctm":
+            for (recording, channel), times in read_word_times(path).items():
+                channels[folded(recording)][channel] = times
+        elif suffix == ".textgrid":
+            parts = path.with_suffix("").relative_to(root).parts
+            times = read_word_times(path)["", ""]
+            for name in ("/".join(parts), "/".join(parts[1:]) or parts[0]):
+                channels[folded(name)][""] = times
+        elif call := SWITCHBOARD_FILE.fullmatch(path.name.lower()):
+            number, side = call.groups()
+            for times in read_word_times(path).values():
+                channels[f"sw{number}"][side] = channels[f"sw0{number}"][side] = times
+    return channels
 
 
 def _of_channel(channels: dict[str, np.ndarray], wanted: int | None) -> np.ndarray | None:

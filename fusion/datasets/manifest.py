@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -50,8 +50,8 @@ class Folder:
         self._listing = cache(lambda folder: {folded(p.name): p for p in folder.iterdir()})
 
     def find(self, name: str) -> Path | None:
-        if (self.root / name).is_file():
-            return self.root / name
+        if (as_written := self.root / name).is_file():
+            return as_written
         path = self.root
         for part in PurePosixPath(name).parts:
             if not (path / part).exists() and path.is_dir():
@@ -152,6 +152,7 @@ def _listed_sample(folder: Folder, row: dict[str, str], side: dict[str, str]) ->
     return Sample(path, modality, name=name, channel=channel, side=side, **described)
 
 
+@lru_cache(maxsize=256)
 def _standard(column: str, text: str) -> str:
     spelt = (name for name, others in SPELLINGS[column].items() if text.lower() in others.split())
     return next(spelt, text.lower())

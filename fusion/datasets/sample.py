@@ -73,10 +73,10 @@ class Sample:
     @cached_property
     def aliases(self) -> list[str]:
         """What a transcript, a trial list or an archive may call it, longest first."""
-        parts = PurePosixPath(self.name).parts
-        tails = ["/".join(parts[i:]) for i in range(len(parts))]
-        bare = [tail.removesuffix(PurePosixPath(tail).suffix) for tail in tails]
-        return list(dict.fromkeys([*tails, *bare[:-1], f"{self.subject}/{self.stem}", self.stem]))
+        path = PurePosixPath(self.name)
+        tails = ["/".join(path.parts[start:]) for start in range(len(path.parts))]
+        bare = [tail.removesuffix(path.suffix) for tail in tails[:-1]]
+        return list(dict.fromkeys([*tails, *bare, f"{self.subject}/{self.stem}", self.stem]))
 
     @cached_property
     def version(self) -> str:

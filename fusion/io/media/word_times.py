@@ -13,7 +13,6 @@ from fusion.errors import InputError, blaming
 NOT_A_WORD = r"(?i)^(|<.*>|\{.*\}|\[[^-/]*\]|\[vocalized-noise\]|!?sil|sp|spn|#)$"
 #: Praat writes a very small time like 5e-05, which praatio does not read.
 EXPONENT_FORM = re.compile(r"(?im)\b\d+(\.\d*)?e[-+]?\d{1,2}(?=\s*$)")
-SWITCHBOARD_SUFFIX = "-ms98-a-word.text"
 
 #: (recording, channel as written) to times.
 Transcript = dict[tuple[str, str], np.ndarray]
@@ -23,32 +22,46 @@ def read_word_times(path: Path) -> Transcript:
     """A TextGrid's words are under the recording ""."""
     if path.suffix.lower() == ".textgrid":
         return {("", ""): _read_textgrid(path)}
-    with blaming(path):
-        lines = pl.Series("line", path.read_text(encoding="utf-8-sig").split("\n")).to_frame()
-    lines = lines.with_row_index("number", 1).filter(pl.col("line").str.contains(r"^\s*[^\s;#]"))
-    cell = pl.col("line").str.extract_all(r"\S+").list.get
-    ctm = path.suffix.lower() == ".ctm"
-    start, second = (
-        cell(i + ctm, null_on_oob=True).str.replace(",", ".").cast(pl.Float64, strict=False)
-        for i in (1, 2)
+    is_ctm = path.suffix.lower() == ".ctm"
+    words = _split_lines(path).select(
+        "number", **(_ctm_fields() if is_ctm else _switchboard_fields())
     )
-    words = lines.select(
-        "number",
-        recording=cell(0) if ctm else pl.lit(""),
-        channel=cell(1, null_on_oob=True) if ctm else pl.lit(""),
-        start=start,
-        end=start + second if ctm else second,
-        word=cell(3 + ctm, null_on_oob=True),
-    ).filter(~pl.col("word").str.contains("^<.*>$").fill_null(False))
-    sound = pl.col("start").is_between(0, "end") & pl.col("end").is_finite()
-    if len(wrong := words.filter(~sound.fill_null(False) | pl.col("word").is_null())):
-        layout = "recording channel start duration word" if ctm else "utterance start end word"
+    words = words.filter(~pl.col("word").str.contains("^<.*>$").fill_null(False))
+    valid = pl.col("start").is_between(0, "end") & pl.col("end").is_finite()
+    if len(wrong := words.filter(~valid.fill_null(False) | pl.col("word").is_null())):
+        layout = "recording channel start duration word" if is_ctm else "utterance start end word"
         raise InputError(f"{path}: line {wrong['number'][0]} is not '{layout}' with valid times")
     words = words.filter(~pl.col("word").str.contains(NOT_A_WORD))
     grouped = words.group_by("recording", "channel", maintain_order=True).agg("start", "end")
     times = grouped.select(pl.col("start", "end").explode()).to_numpy(writable=True)
     pieces = np.split(times, grouped["start"].list.len().cum_sum().to_numpy()[:-1].astype(int))
     return dict(zip(grouped.select("recording", "channel").rows(), pieces, strict=False))
+
+
+def _split_lines(path: Path) -> pl.DataFrame:
+    """The `number` and the `cells` of each line that is neither empty nor a comment."""
+    with blaming(path):
+        lines = pl.Series("line", path.read_text(encoding="utf-8-sig").split("\n")).to_frame()
+    lines = lines.with_row_index("number", 1).filter(pl.col("line").str.contains(r"^\s*[^\s;#]"))
+    return lines.select("number", cells=pl.col("line").str.extract_all(r"\S+"))
+
+
+def _ctm_fields() -> dict[str, pl.Expr]:
+    times = {"start": _seconds(2), "end": _seconds(2) + _seconds(3)}
+    return {"recording": _cell(0), "channel": _cell(1), **times, "word": _cell(4)}
+
+
+def _switchboard_fields() -> dict[str, pl.Expr]:
+    times = {"start": _seconds(1), "end": _seconds(2)}
+    return {"recording": pl.lit(""), "channel": pl.lit(""), **times, "word": _cell(3)}
+
+
+def _cell(place: int) -> pl.Expr:
+    return pl.col("cells").list.get(place, null_on_oob=True)
+
+
+def _seconds(place: int) -> pl.Expr:
+    return _cell(place).str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
 
 
 def _read_textgrid(path: Path) -> np.ndarray:

@@ -15,15 +15,19 @@ from fusion.errors import InputError
 def columns_of(table: Any) -> dict[str, Any] | None:
     """None if it is no such table. A mapping of paths is none either."""
     if isinstance(table, Mapping):
-        firsts = (v[0] if isinstance(v, list) and v else v for v in table.values())
-        are_files = all(isinstance(first, str | PathLike | Mapping | None) for first in firsts)
-        return (
-            None if table and are_files else {str(name): values for name, values in table.items()}
-        )
+        if table and all(map(_names_files, table.values())):
+            return None
+        return {str(name): values for name, values in table.items()}
     frame = narwhals.from_native(table, eager_only=True, pass_through=True)
     if not isinstance(frame, narwhals.DataFrame):
         return None
     return {str(name): frame.get_column(name).to_native() for name in frame.columns}
+
+
+def _names_files(value: Any) -> bool:
+    if isinstance(value, list) and value:
+        value = next((item for item in value if item is not None), None)
+    return isinstance(value, str | PathLike | Mapping | None)
 
 
 def as_polars(columns: Mapping[str, Any]) -> pl.DataFrame:
@@ -42,6 +46,5 @@ def _series(name: str, values: Any) -> pl.Series:
     if array.dtype != object:
         return pl.Series(name, array, nan_to_null=True)
     missing = values.isna() if hasattr(values, "isna") else [cell is None for cell in array]
-    return pl.Series(
-        name, [None if m else str(c) for c, m in zip(array, missing, strict=True)], pl.String
-    )
+    texts = [None if absent else str(cell) for cell, absent in zip(array, missing, strict=True)]
+    return pl.Series(name, texts, pl.String)

@@ -113,3 +113,8 @@ def test_a_summary_and_the_figures_take_frames(model):
     assert fusion.summarise(TABLE, X.b).measures["score"]["eer"] == fusion.eer(X.b, Y)
     assert len(fusion.plot.contributions(model, FRAME, Figure().add_subplot()).patches) == 3
     assert fusion.plot.plane(model, FRAME, ax=Figure().add_subplot()).get_xlabel().startswith("a")
+
+
+def test_columns_that_all_begin_with_a_missing_score_go_by_name(model):
+    scores = {"a": [None, 3.0], "b": [None, 0.0], "c": [None, -3.0]}
+    assert model(dict(reversed(scores.items())))[1] == model(scores)[1]

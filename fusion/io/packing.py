@@ -18,6 +18,7 @@ MAX_ROWS, MAX_CELLS, MAX_BYTES = 100_000_000, 1_500_000_000, 8 * 2**30
 CHUNK_BYTES = 2**22
 SURE_BYTES = 2**28  # From this much of a file, the size of the rest can be foreseen.
 FAULTS = (EOFError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
+ENCRYPTED = 1  # Among the flags of a zip's member.
 TAR = re.compile(r".*\.(tar(\.\w+)?|tgz|tbz2|txz)")
 NO_TABLE = re.compile(r"(?i)(.*/)?(\..*|(readme|licen[cs]e)[^/]*|.*\.(md|pdf|png|html))")
 
@@ -41,20 +42,29 @@ def unpacked(path: Path) -> Iterator[Unpacked]:
             archive = stack.enter_context(zipfile.ZipFile(raw))
             members = [member.filename for member in archive.infolist() if not member.is_dir()]
             name = _only_table(members)
-            if archive.getinfo(name).flag_bits & 1:
-                raise InputError("it is encrypted; unpack it first")
-            content = archive.open(name)
+            content = _open_member(archive, name)
         elif TAR.fullmatch(name.lower()):
             tar = stack.enter_context(tarfile.open(fileobj=raw))
             members = []
             for member in tar:
                 check_size(0, 0, member.offset_data + member.size)
-                members += [member.name] * member.isfile()
-            content = tar.extractfile(name := _only_table(members)) or raw
+                if member.isfile():
+                    members.append(member.name)
+            name = _only_table(members)
+            content = tar.extractfile(name) or raw
         if compression := fsspec.utils.infer_compression(name.lower()):
             content = fsspec.compression.compr[compression](content, mode="rb")
             name = name.rpartition(".")[0]
         yield Unpacked(name.lower(), content, raw, len(members) - 1)
+
+
+def _open_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
+    if archive.getinfo(name).flag_bits & ENCRYPTED:
+        raise InputError("it is encrypted; unpack it first")
+    try:
+        return archive.open(name)
+    except NotImplementedError:  # Such as Deflate64, which Windows uses for large files.
+        raise InputError("its kind of compression is not supported; unpack it first") from None
 
 
 def _only_table(members: list[str]) -> str:

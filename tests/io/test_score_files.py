@@ -1,5 +1,6 @@
 import gzip
 import unicodedata
+import zipfile
 
 import numpy as np
 import polars as pl
@@ -182,3 +183,35 @@ def test_exported_scores_are_read_back(layout, tmp_path):
     found = read_trials(path)
     assert torch.equal(found.scores[:, 0], trials.scores[:, 0])
     assert np.array_equal(found.ids["probe"], trials.ids["probe"])
+
+
+@pytest.mark.parametrize("below", ["", "\n"])
+def test_a_matrix_without_rows_is_refused(below, write):
+    with pytest.raises(InputError, match="it has no trials"):
+        read_trials(write(",a,b,c\n" + below))
+
+
+def test_a_failure_code_is_found_in_an_array_of_single_precision(tmp_path):
+    np.save(path := tmp_path / "scores.npy", np.array([0.5, -999.9], np.float32))
+    assert read_trials(path, missing=-999.9).scores.isnan().tolist() == [[False], [True]]
+
+
+def test_an_archive_of_arrays_is_no_array(tmp_path):
+    with (path := tmp_path / "scores.npy").open("wb") as file:
+        np.savez(file, scores=[0.5, 0.1])
+    with pytest.raises(InputError, match="scores.npy: "):
+        read_trials(path)
+
+
+def test_a_zip_that_python_cannot_unpack_is_refused(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "scores.zip", "w") as archive:
+        archive.writestr("scores.csv", CLEAN)
+        archive.infolist()[0].compress_type = 9  # Deflate64, which Windows gives to large files.
+    with pytest.raises(InputError, match="scores.zip: .*unpack it first"):
+        read_trials(path)
+
+
+@pytest.mark.parametrize("format", [None, 3])
+def test_a_format_is_a_name_or_a_list(format, write):
+    with pytest.raises(InputError, match="it has 3 columns, but data.format gives"):
+        read_trials(write("a b 0.5\n"), format=format)

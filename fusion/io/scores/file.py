@@ -28,7 +28,7 @@ from fusion.io.scores.formats import (
     recognise,
 )
 from fusion.io.scores.headers import SKIP, Layout, has_role, layout_of
-from fusion.io.scores.reading import Reading
+from fusion.io.scores.reading import Reading, as_list
 from fusion.io.spreadsheets import as_text
 from fusion.io.table import LINE, Table
 from fusion.trials import QUALITY
@@ -68,8 +68,9 @@ def layout_for(table: Table, first: pl.DataFrame, reading: Reading) -> Layout:
     cells, given = first.drop(LINE).head(LOOKED_AT), reading.format
     formats, setting = KEY_FORMATS if reading.is_key else SCORE_FORMATS, reading.format_setting
     if not isinstance(given, str):
-        _check_width(table, given, reading)
-        return layout_of([str(name) for name in given], cells)
+        names = [str(name) for name in as_list(given)]
+        _check_width(table, names, reading)
+        return layout_of(names, cells)
     if table.header:
         layout = layout_of(table.header, cells)
         if given in ("auto", "table") or any(map(has_role, layout.columns)):

@@ -42,7 +42,9 @@ def read_matrix(table: Table, reading: Reading) -> ScoreFile:
     claims = as_text(pl.Series("claim", table.header[1:]))
     if len(repeated := claims.filter(claims.is_duplicated())):
         raise InputError(f"the header has two columns named {repeated[0]}")
-    block = pl.concat(table.blocks())
+    if not (blocks := [block for block in table.blocks() if len(block)]):
+        raise InputError("it has no trials")
+    block = pl.concat(blocks)
     codes = reading.codes(SCORE)
     scores = [read_numbers(table, block, str(i), codes) for i in range(1, table.width)]
     repeat = pl.int_range(pl.len()).over("subject")
@@ -87,11 +89,13 @@ def _cells_of(line: str, separator: str) -> list[str]:
 def read_array(path: Path, reading: Reading) -> ScoreFile:
     """One score for each pair of a list, as InsightFace's IJB scripts save them."""
     with blaming(path, ValueError, EOFError):
-        scores = np.load(path, mmap_mode="r").squeeze()
+        scores = np.lib.format.open_memmap(path, mode="r").squeeze()
         if scores.ndim != 1 or scores.dtype.kind not in "fiu":
             raise InputError(f"it has shape {scores.shape}, not one score for each trial")
     failures = [float(code) for code in reading.codes(SCORE) if is_number(code)]
-    scores = np.where(np.isin(scores, failures), np.nan, scores.astype(np.float64))
+    # The file has a code such as -999.9 in its own precision.
+    failed = np.isin(scores, np.array(failures, scores.dtype if scores.dtype.kind == "f" else None))
+    scores = np.where(failed, np.nan, scores.astype(np.float64))
     return ScoreFile(str(path), pl.DataFrame({SCORE: scores}, nan_to_null=True))
 
 

@@ -1,5 +1,6 @@
 """A corpus folder as training samples and protocols."""
 
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -93,7 +94,18 @@ def find_samples(
     if not samples:
         cause = "it has no samples in samples.csv, voice/<subject>/ or face/<subject>/."
         raise InputError(" ".join([f"{root}: {cause}", *left_out]))
+    _require_utf8_names(root, samples)
     return folder, with_word_times(samples, root, files) if word_times else samples, left_out
+
+
+def _require_utf8_names(root: Path, samples: list[Sample]) -> None:
+    """An archive from another system may unpack to other names, which no table of trials holds."""
+    for sample in samples:
+        try:
+            sample.name.encode()
+        except UnicodeEncodeError:
+            shown = os.fsencode(sample.name).decode(errors="backslashreplace")
+            raise InputError(f"{root}: the name {shown} is not UTF-8; rename it") from None
 
 
 def read_paired_corpus(

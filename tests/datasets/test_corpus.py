@@ -1,4 +1,6 @@
+import os
 import shutil
+import sys
 
 import pytest
 
@@ -90,3 +92,11 @@ def test_chimeric_trials_keep_their_labels_and_can_all_be_held_out():
     trials = pair_trials(parts, 4000, seed=0, in_folds=True)
     assert trials.genuine.sum() == 1000 and (make_folds(trials, 0).held_out >= 0).all()
     assert ((trials.people[..., 0] == trials.people[..., 1]) == trials.genuine[:, None]).all()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+def test_a_name_in_another_encoding_is_refused(root):
+    (root / "samples.csv").unlink()
+    (root / "face/p001").rename(root / "face" / os.fsdecode("José".encode("latin-1")))
+    with pytest.raises(InputError, match=r"face/Jos\\xe9/p001-0.png is not UTF-8"):
+        read_corpus(root)

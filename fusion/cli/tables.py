@@ -12,6 +12,8 @@ from fusion.errors import InputError
 from fusion.evaluation.experiment import train
 from fusion.evaluation.paper import RECIPES
 from fusion.evaluation.results import evaluate_model, measure
+from fusion.io.scores.reading import as_list
+from fusion.metrics.costs import OperatingPoint
 from fusion.model.tree import FUSED
 from fusion.report import paper
 from fusion.report.grid import markdown_text
@@ -34,7 +36,8 @@ def paper_tables(settings: Settings, dataset: Dataset, workspace: Workspace) -> 
             fitted = train(model, dataset, workspace.cache).system.fusion
             systems |= {name: -trials.by_name()[name] for name in fitted.distances}
             systems[recipe.name] = fitted.decide(trials).steps[FUSED]
-    summary = measure(trials, systems, {}, model.operating_point, settings["bootstrap"] or 1000)
+    point = OperatingPoint(**settings["operating_point"])
+    summary = measure(trials, systems, {}, point, settings["bootstrap"] or 1000)
     if summary is None:
         raise InputError("experiment=tables needs labelled eval trials")
     grids = paper.tables(summary, _identification(settings, workspace))
@@ -61,7 +64,9 @@ def _model(
 def _identification(settings: Settings, workspace: Workspace) -> dict[float, dict[str, float]]:
     """Rank-1 rates of each system, for each probe duration. Score files have no durations."""
     source, wanted, rates = build_source(settings), settings["tables"], {}
-    for seconds in wanted["probe_seconds"] if isinstance(source, CorpusFolder) else ():
+    if not isinstance(source, CorpusFolder):
+        return {}
+    for seconds in as_list(wanted["probe_seconds"]):
         cropped = replace(source, probe_seconds=seconds, probe_images=wanted["probe_images"])
         matchers, rule = build_matchers(settings), settings["matcher_training"]
         dataset = training_dataset(cropped, matchers, workspace, (DEV, EVAL), rule, degrade=False)

@@ -29,7 +29,8 @@ class Acquired(NamedTuple):
     problems: dict[str, tuple[str, str]]
 
     def require_usable(self) -> "Acquired":
-        for sample, reason in self.problems.values():
+        if self.problems:
+            sample, reason = next(iter(self.problems.values()))
             raise InputError(f"{sample}: {reason}")
         return self
 
@@ -43,8 +44,11 @@ def acquire(
 ) -> Acquired:
     if not matchers:
         raise InputError("this model was trained on score files, so it has no matchers")
-    kinds = {*front_ends, *[VIDEO] * bool({VOICE, FACE} & set(front_ends))}
-    side, acquired = channel_number("" if channel is None else str(channel)), Acquired({}, {}, {})
+    kinds = set(front_ends)
+    if kinds & {VOICE, FACE}:
+        kinds.add(VIDEO)
+    side = None if channel is None else channel_number(str(channel))
+    acquired = Acquired({}, {}, {})
     with tempfile.TemporaryDirectory(prefix="fusion-") as scratch:
         samples = [] if set(given) - kinds else list(given_samples(given, side, Path(scratch)))
         if not samples:

@@ -38,9 +38,16 @@ class Gallery:
                 self.rows[name] = torch.tensor(rows, device=like.device)
                 self.prepared[name] = matcher.gallery(models)
 
-    def holds(self, templates: Sequence[Template], digests: Mapping[str, str]) -> bool:
-        same = len(templates) == len(self.templates) and digests == self.digests
-        return same and all(map(operator.is_, templates, self.templates))
+    def holds(
+        self, templates: Sequence[Template], digests: Mapping[str, str], device: torch.device
+    ) -> bool:
+        """Whether it was made of these very templates, with these weights and on this device."""
+        return (
+            digests == self.digests
+            and device == self.blank.device
+            and len(templates) == len(self.templates)
+            and all(map(operator.is_, templates, self.templates))
+        )
 
     def scores(self, features: Mapping[str, Sequence[Tensor]]) -> dict[str, Tensor]:
         """Each score for each template, NaN where it or the probe lacks that matcher."""

@@ -125,7 +125,8 @@ class System(RegisteredModule, name="system"):
 
         A modality that is left out is fused as missing. An unusable sample means a rejection.
         """
-        return self._search(self._gallery([claim]), self._acquire(samples, channel))[0][1]
+        [(_, verdict)] = self._search(self._gallery([claim]), self._acquire(samples, channel))
+        return verdict
 
     @torch.no_grad()
     def identify(
@@ -141,9 +142,8 @@ class System(RegisteredModule, name="system"):
         if not names:
             return []
         self._last_gallery = self._gallery(list(gallery.values()))
-        return [
-            (names[row], verdict) for row, verdict in self._search(self._last_gallery, acquired)
-        ]
+        ranked = self._search(self._last_gallery, acquired)
+        return [(names[row], verdict) for row, verdict in ranked]
 
     def features(self, channel: Channel = None, **samples: Any) -> dict[str, list[Tensor]]:
         """What each matcher enrols and scores, for a training loop of your own."""
@@ -158,11 +158,7 @@ class System(RegisteredModule, name="system"):
     def _gallery(self, claims: Sequence[Template | File]) -> Gallery:
         templates = [c if isinstance(c, Template) else Template.load(c) for c in claims]
         gallery, digests, line = self._last_gallery, self.matcher_digests(), self.network.line
-        if (
-            not gallery
-            or not gallery.holds(templates, digests)
-            or gallery.blank.device != line.device
-        ):
+        if gallery is None or not gallery.holds(templates, digests, line.device):
             gallery = Gallery(templates, self.matchers, digests, self.network.tree.measures, line)
         if digests != self.calibrated_for_:
             raise InputError(STALE)
@@ -184,20 +180,25 @@ class System(RegisteredModule, name="system"):
         order = llr.nan_to_num(-math.inf).argsort(descending=True, stable=True)
         best = (table[order[:EXPLAINED]] for table in tables)
         shares = [] if probe.problems else contributions(self.network, *best)
-        shares += [{} for _ in range(count - len(shares))]
         problems = {modality: reason for modality, (_, reason) in probe.problems.items()}
-        columns = llr, decisions.accept, torch.stack([*steps.values()], 1), decisions.threshold
-        rows = zip(order.tolist(), *(c[order].tolist() for c in columns), shares, strict=True)
-        return [
-            (row, Verdict(ratio, accept, dict(zip(steps, own, strict=True)), problems, at, share))
-            for row, ratio, accept, own, at, share in rows
-        ]
+
+        ratios, accepts = llr.tolist(), decisions.accept.tolist()
+        thresholds = decisions.threshold.tolist()
+        step_scores = torch.stack(list(steps.values()), 1).tolist()
+        ranked = []
+        for rank, row in enumerate(order.tolist()):
+            named = dict(zip(steps, step_scores[row], strict=True))
+            share = shares[rank] if rank < len(shares) else {}
+            verdict = Verdict(ratios[row], accepts[row], named, problems, thresholds[row], share)
+            ranked.append((row, verdict))
+        return ranked
 
 
 def model_path(run: File) -> Path:
     """The model file of a run's folder, or of a sweep's winner."""
     path = Path(run).expanduser()
-    path = path / BEST if (path / BEST).is_dir() and not (path / MODEL_FILE).exists() else path
+    if (path / BEST).is_dir() and not (path / MODEL_FILE).exists():
+        path = path / BEST
     return path / MODEL_FILE if path.is_dir() else path
 
 

@@ -36,10 +36,11 @@ def pair_trials(
     for name, mask in genuine.items():
         with blaming(name):
             require_both_classes(mask.sum(), (~mask).sum())
-    strata = {}
-    for name, trials in parts.items():
-        dealt = concatenate([trials, beside[name]]) if beside else trials
-        strata[name] = _strata(dealt, seed)[: len(trials)] * in_folds
+    strata = {name: np.zeros(len(trials), int) for name, trials in parts.items()}
+    if in_folds:
+        for name, trials in parts.items():
+            dealt = concatenate([trials, beside[name]]) if beside else trials
+            strata[name] = _strata(dealt, seed)[: len(trials)]
     first = next(iter(parts))
     rows: dict[str, list[np.ndarray]] = {name: [] for name in parts}
     wanted = round(count * GENUINE_SHARE)
@@ -128,5 +129,6 @@ def _side_columns(parts: Mapping[str, Trials]) -> list[pl.Series]:
         own = pl.DataFrame({f"{p}_{name}": t.ids[name] for p, t in parts.items() if name in t.ids})
         values = pl.concat_list(pl.all()).list.drop_nulls().list.unique(maintain_order=True)
         columns[name] = own.select(values.list.join("+").replace("", None)).to_series()
-        columns |= own.to_dict() if own.width > 1 else {}
+        if own.width > 1:
+            columns |= own.to_dict()
     return [column.alias(name) for name, column in columns.items()]

@@ -76,26 +76,32 @@ def _of_channel(channels: dict[str, np.ndarray], wanted: int | None) -> np.ndarr
 def archived_embeddings(path: Path, samples: list[Sample]) -> list[Sample]:
     """The vectors of `<modality>.npz`, named after samples, or as subject/[session/]name."""
     modality, keys = path.stem.lower(), archive_keys(path)
-    named: dict[str, list[Sample]] = defaultdict(list)
-    for sample in samples:
-        for alias in {*sample.aliases, sample.label}:
-            named[alias].append(sample)
-    found: list[Sample] = []
-    for key in keys if samples else ():
-        if not _are_of_one_occasion(named[key]):
-            raise InputError(
-                f"{path}: '{key}' fits several samples; name each array by its sample's full path, "
-                f"such as '{named[key][0].label}'"
-            )
-        twins = [replace(s, path=path, modality=modality, key=key, words=None) for s in named[key]]
-        found += {(twin.split, twin.role): twin for twin in twins}.values()
-    if found:
+    if found := _named_after(samples, path, modality, keys):
         return found
     people = (person_in(key) for key in keys)
     return [
         Sample(path, modality, subject, key, session=session, key=key)
         for key, (subject, session) in zip(keys, people, strict=True)
     ]
+
+
+def _named_after(samples: list[Sample], path: Path, modality: str, keys: list[str]) -> list[Sample]:
+    """Each vector takes the subject, split and role of the sample whose name it has."""
+    named: dict[str, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        for alias in {*sample.aliases, sample.label}:
+            named[alias].append(sample)
+    found: list[Sample] = []
+    for key in keys:
+        if not _are_of_one_occasion(named[key]):
+            raise InputError(
+                f"{path}: '{key}' fits several samples; name each array by its sample's full path, "
+                f"such as '{named[key][0].label}'"
+            )
+        one_for_each_use = {(sample.split, sample.role): sample for sample in named[key]}
+        for sample in one_for_each_use.values():
+            found.append(replace(sample, path=path, modality=modality, key=key, words=None))
+    return found
 
 
 def _are_of_one_occasion(samples: list[Sample]) -> bool:

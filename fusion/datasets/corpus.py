@@ -88,7 +88,8 @@ def find_samples(
     archives = {p for p in files if p.parent == root and p.suffix.lower() == ".npz"}
     left_out: list[str] = []
     for archive in sorted(archives - {sample.path for sample in samples}):
-        samples += (vectors := archived_embeddings(archive, samples))
+        vectors = archived_embeddings(archive, samples)
+        samples += vectors
         left_out += unused_arrays(archive, vectors)
     left_out += unused_files(folder, files, samples, pair_lists)
     if not samples:
@@ -159,7 +160,6 @@ def read_corpus(
     require_choice("data", "chimeric", chimeric, (None, True, False))
     require_count("data", probe_images=probe_images)
     folder, samples, left_out = find_samples(root, word_times)
-    manifest = folder.table("samples")
     if nameless := [sample for sample in samples if not sample.subject]:
         raise InputError(
             f"{nameless[0].path}: nothing says whose {nameless[0].name} is; name it as "
@@ -167,31 +167,39 @@ def read_corpus(
         )
     identity = digest(sorted((sample.subject, sample.name) for sample in samples))
     own_split = any(sample.split for sample in samples)
-    is_new, listed = trained_on not in (None, identity), len(samples)
-    samples = without_copies(named_by_keys(samples))
-    copies, groups, protocols = listed - len(samples), populations(samples, chimeric), {}
+    is_new = trained_on not in (None, identity)
+    originals = without_copies(named_by_keys(samples))
+    copies = len(samples) - len(originals)
+
+    with blaming(folder.table("samples") or root):
+        groups = {
+            name: with_roles(with_splits(group, seed, set(seen) if is_new else None), seed)
+            for name, group in populations(originals, chimeric).items()
+        }
+    protocols = {}
     for name, group in groups.items():
-        with blaming(manifest or root):
-            group = with_splits(group, seed, set(seen) if is_new else None)
-            groups[name] = with_roles(group, seed)
         for split in (DEV, EVAL):
-            chosen = [sample for sample in groups[name] if sample.split == split]
+            chosen = [sample for sample in group if sample.split == split]
             protocols[split, name] = make_protocol(chosen, probe_seconds, probe_images)
     if trial_list := folder.table("trials"):
         protocols = restrict(protocols, trial_list)
+
     samples = [sample for group in groups.values() for sample in group]
     notes = [*_notes(samples, list(groups)), *left_out]
     if copies:
         notes.append(
             f"{copies:,} files are copies of another of their subject's, and were left out."
         )
-    if is_new and (
-        known := {s.subject for s in samples if s.split == BACKGROUND and not own_split}
-    ):
-        notes.append(f"{len(known)} subjects were left out, since the model was trained on them.")
-    if not own_split and not is_new:
-        notes.append(f"The corpus has no splits, so its subjects were dealt with seed {seed}.")
+    if not own_split:
+        notes += _dealing_notes(samples, seed, is_new)
     return Corpus(root, samples, protocols, identity, own_split, notes)
+
+
+def _dealing_notes(samples: list[Sample], seed: int, is_new: bool) -> Iterator[str]:
+    if not is_new:
+        yield f"The corpus has no splits, so its subjects were dealt with seed {seed}."
+    elif known := {sample.subject for sample in samples if sample.split == BACKGROUND}:
+        yield f"{len(known)} subjects were left out, since the model was trained on them."
 
 
 def _notes(samples: list[Sample], groups: list[str]) -> Iterator[str]:

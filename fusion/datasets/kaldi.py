@@ -1,5 +1,6 @@
 """Kaldi's data folders: utt2spk, with wav.scp and segments, or with vectors in scp or ark files."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -77,16 +78,20 @@ def _recordings(scp: Path) -> list[Sample]:
     cut = []
     for number, name, rest in _entries(segments):
         try:
-            recording, start, end = rest.split()
-            span = float(start), float("inf" if float(end) == -1 else end)
-            sample = replace(whole[recording], name=name, session=recording, span=span)
+            cut.append(_segment(name, rest, whole))
         except (KeyError, ValueError):
-            span = 0, 0
-        if not 0 <= span[0] < span[1]:
             cause = "is not 'utterance recording start end', for a recording of wav.scp"
-            raise InputError(f"{segments}: line {number} {cause}")
-        cut.append(sample)
+            raise InputError(f"{segments}: line {number} {cause}") from None
     return cut
+
+
+def _segment(name: str, cells: str, recordings: dict[str, Sample]) -> Sample:
+    """An end of -1 is that of the recording."""
+    recording, start, end = cells.split()
+    span = float(start), math.inf if float(end) == -1 else float(end)
+    if not 0 <= span[0] < span[1]:
+        raise ValueError(span)
+    return replace(recordings[recording], name=name, session=recording, span=span)
 
 
 def _vectors(path: Path, modality: str) -> Iterator[Sample]:

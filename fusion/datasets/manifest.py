@@ -60,8 +60,8 @@ class Folder:
         return path if path.is_file() else None
 
     def table(self, stem: str) -> Path | None:
-        found = [p for s in (".csv", ".tsv", *SPREADSHEETS) if (p := self.find(stem + s))]
-        return found[0] if found else None
+        found = (self.find(stem + suffix) for suffix in (".csv", ".tsv", *SPREADSHEETS))
+        return next(filter(None, found), None)
 
     def walk(self) -> Iterator[Path]:
         """Every file but hidden ones, in a fixed order."""
@@ -148,7 +148,7 @@ def _listed_sample(folder: Folder, row: dict[str, str], side: dict[str, str]) ->
     elif modality not in (VOICE, FACE, VIDEO):
         raise InputError(f"'{modality}' is not voice, face or video, and {name} is no embedding")
     channel = channel_number(row.pop("channel", ""))
-    described: dict[str, Any] = row
+    described: dict[str, Any] = row  # The subject, and any split, role, session and key.
     return Sample(path, modality, name=name, channel=channel, side=side, **described)
 
 

@@ -44,18 +44,20 @@ class Names:
     def samples(self, name: str) -> list[Sample]:
         """One of each modality, or none."""
         whole, *shorter = _endings(name)
-        found = self.by_ending.get(whole)
-        # A list's path may begin above the corpus's folder, but must then end with a whole name.
-        for ending in () if found else shorter:
-            if found := [
-                s for s in self.by_ending.get(ending, []) if _endings(s.name)[0] == ending
-            ]:
-                break
+        found = self.by_ending.get(whole) or self._named_in_full(shorter)
         if not found or _are_one_occasion(found):
-            return found or []
+            return found
         if _are_one_occasion(exact := [s for s in found if f"/{s.label}".endswith(f"/{name}")]):
             return exact
         raise InputError(f"'{name}' fits several samples; give its path, such as {found[0].label}")
+
+    def _named_in_full(self, endings: list[str]) -> list[Sample]:
+        """A list's path may begin above the corpus's folder, but must end with a whole name."""
+        for ending in endings:
+            candidates = self.by_ending.get(ending, [])
+            if found := [sample for sample in candidates if _endings(sample.name)[0] == ending]:
+                return found
+        return []
 
 
 def _endings(name: str) -> list[str]:
@@ -69,7 +71,6 @@ def _are_one_occasion(samples: Sequence[Sample]) -> bool:
 
 
 def read_pair_list(path: Path, format: str | Sequence[str], corpus: Names) -> PairList:
-    """A claim may also name a subject, who is then enrolled with all samples but the probes."""
     frame = read_pairs(path, format)
     with blaming(path):
         if len(frame) > MAX_TRIALS:
@@ -79,13 +80,7 @@ def read_pair_list(path: Path, format: str | Sequence[str], corpus: Names) -> Pa
         labels = final_labels(frame.select(pl.col("^(label|attack)$"), "probe"))[0]
         pairs = number_names(frame["probe"], frame["claim"]).long()
         names = pl.concat([frame["claim"].unique(), frame["probe"].unique()]).unique().sort()
-        sides = [corpus.samples(name) for name in names]
-        probing = set(pairs[:, 0].unique().tolist())
-        if lacking := [number for number, side in enumerate(sides) if not side]:
-            probes = {sample for number in probing for sample in sides[number]}
-            for number in set(lacking) - probing:
-                theirs = corpus.by_subject.get(names[number], [])
-                sides[number] = [sample for sample in theirs if sample not in probes]
+        sides = _sides(names.to_list(), set(pairs[:, 0].unique().tolist()), corpus)
         if lacking := [name for name, side in zip(names, sides, strict=True) if not side]:
             raise InputError(
                 f"{len(lacking):,} of its {len(names):,} names, such as '{lacking[0]}', are of no "
@@ -95,19 +90,30 @@ def read_pair_list(path: Path, format: str | Sequence[str], corpus: Names) -> Pa
     return PairList(names.to_list(), sides, pairs, codes)
 
 
+def _sides(names: list[str], probing: set[int], corpus: Names) -> list[list[Sample]]:
+    """A claim may also name a subject, who is then enrolled with all samples but the probes."""
+    sides = [corpus.samples(name) for name in names]
+    if subjects := {number for number, side in enumerate(sides) if not side} - probing:
+        probes = {sample for number in probing for sample in sides[number]}
+        for number in subjects:
+            theirs = corpus.by_subject.get(names[number], [])
+            sides[number] = [sample for sample in theirs if sample not in probes]
+    return sides
+
+
 def with_known_people(lists: Mapping[str, PairList]) -> dict[str, PairList] | None:
     """With any missing labels taken from the subjects, or None if those do not fit the labels."""
     labelled = {}
     for split, listed in lists.items():
         subjects = pl.Series([side[0].subject for side in listed.sides])
-        same = number_names(subjects)[:, 0][listed.pairs].diff()[:, 0] == 0
+        person = number_names(subjects)[:, 0]
+        same = person[listed.pairs[:, 0]] == person[listed.pairs[:, 1]]
         given = (listed.labels == GENUINE) | (listed.labels == IMPOSTOR)
         wrong = given & (same != (listed.labels == GENUINE))
         if (subjects == "").any() or wrong.sum() > STRAY_LABELS * given.sum():
             return None
-        labelled[split] = listed._replace(
-            labels=listed.labels.where(listed.labels >= 0, same.char())
-        )
+        labels = listed.labels.where(listed.labels != UNLABELLED, same.char())
+        labelled[split] = listed._replace(labels=labels)
     return labelled
 
 
@@ -116,10 +122,14 @@ def with_linked_people(listed: PairList) -> PairList:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    links, size = listed.pairs[listed.labels == GENUINE].numpy().T, (len(listed.names),) * 2
-    people = connected_components(coo_array((np.ones(links.shape[1]), tuple(links)), size))[1]
-    first = np.unique(people, return_index=True)[1][people]
-    sides = zip(listed.sides, first, strict=True)
-    return listed._replace(
-        sides=[[replace(s, subject=listed.names[i]) for s in side] for side, i in sides]
-    )
+    probes, claims = listed.pairs[listed.labels == GENUINE].numpy().T
+    count = len(listed.names)
+    links = coo_array((np.ones(len(probes)), (probes, claims)), (count, count))
+    person = connected_components(links)[1]
+    first_of_person = np.unique(person, return_index=True)[1]
+    subjects = [listed.names[first] for first in first_of_person[person]]
+    sides = [
+        [replace(sample, subject=subject) for sample in side]
+        for side, subject in zip(listed.sides, subjects, strict=True)
+    ]
+    return listed._replace(sides=sides)

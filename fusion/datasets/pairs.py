@@ -19,7 +19,7 @@ from fusion.datasets.partition import grouped
 from fusion.datasets.protocol import Protocol, as_evidence
 from fusion.datasets.sample import Sample
 from fusion.splits import BACKGROUND, DEV, EVAL, shuffled_names
-from fusion.trials import GENUINE
+from fusion.trials import GENUINE, IMPOSTOR
 
 #: With no dev list, up to half of the unlisted people become dev, if that gives enough.
 LEAST_DEV_PEOPLE, MOST_DEV_PEOPLE = 10, 300
@@ -100,7 +100,7 @@ def _dev_pairs(samples: list[Sample], seed: int) -> PairList | None:
     drawn = random.integers(len(sides), size=(IMPOSTORS_PER_GENUINE * len(genuine), 2))
     drawn = np.unique(drawn[owners[drawn[:, 0]] != owners[drawn[:, 1]]], axis=0)
     both = torch.from_numpy(np.concatenate([genuine, drawn]))
-    labels = (torch.arange(len(both), device="cpu") < len(genuine)).char() * GENUINE
+    labels = torch.from_numpy(np.repeat([GENUINE, IMPOSTOR], [len(genuine), len(drawn)])).char()
     return PairList([side[0].label for side in sides], sides, both, labels)
 
 

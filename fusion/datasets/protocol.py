@@ -113,13 +113,13 @@ class Protocol:
         """With only so much of each probe's recording."""
         if seconds is None:
             return self
-        voices = [
-            {VOICE: [replace(s, seconds=seconds) for s in p[VOICE]]} if VOICE in p else {}
-            for p in self.probes
-        ]
-        return replace(
-            self, probes=[p | voice for p, voice in zip(self.probes, voices, strict=True)]
-        )
+
+        def crop(probe: Evidence) -> Evidence:
+            if VOICE not in probe:
+                return probe
+            return probe | {VOICE: [replace(sample, seconds=seconds) for sample in probe[VOICE]]}
+
+        return replace(self, probes=list(map(crop, self.probes)))
 
     def trials(self, names: list[str], scores: Tensor, problems: Mapping[Sample, str]) -> Trials:
         """The table for scores (pairs, names). Any `problem` says why the probe is refused."""
@@ -129,12 +129,14 @@ class Protocol:
         probes = pl.DataFrame(
             {"subject": self.subjects[0], "probe": labels} | _side_columns(samples)
         )
-        if problems and any(reasons := [[*refusals(own, problems).values()] for own in samples]):
-            probes = probes.with_columns(problem=pl.Series([r[0] if r else None for r in reasons]))
-        claims = pl.DataFrame({"claim": self.subjects[1], "model": list(self.enrolment)})
-        ids = (claims if self.labels is not None else claims.drop("model"))[claim].hstack(
-            probes[probe]
-        )
+        if problems:
+            reasons = [next(iter(refusals(own, problems).values()), None) for own in samples]
+            if any(reasons):
+                probes = probes.with_columns(problem=pl.Series(reasons))
+        claims = pl.DataFrame({"claim": self.subjects[1]})
+        if self.labels is not None:
+            claims = claims.with_columns(model=pl.Series(list(self.enrolment)))
+        ids = claims[claim].hstack(probes[probe])
         codes = self.genuine.char() if self.labels is None else self.labels
         return Trials(names, scores, codes.to(scores.device), ids)
 
@@ -180,7 +182,7 @@ def _natural(name: str) -> list[str]:
 
 
 def _occasions(evidence: Evidence) -> list[Evidence]:
-    """One subject's probes."""
+    """One subject's probes. Where a modality has fewer samples of an occasion, they recur."""
     probes: list[Evidence] = []
     for modality, samples in evidence.items():
         for key in OCCASION_KEYS:
@@ -202,8 +204,10 @@ def _occasions(evidence: Evidence) -> list[Evidence]:
 
 def _with_more_faces(probes: list[Evidence], count: int) -> list[Evidence]:
     """Each probe's face is joined by the subject's next ones."""
+    if count == 1:
+        return probes
     faces = list(dict.fromkeys(probe[FACE][0] for probe in probes if FACE in probe))
-    for probe in probes if count > 1 else ():
+    for probe in probes:
         if FACE in probe:
             at = faces.index(probe[FACE][0])
             probe[FACE] = (faces[at:] + faces[:at])[:count]

@@ -108,6 +108,6 @@ def overlap_notes(splits: Mapping[str, Trials]) -> list[str]:
         {name for column in t.ids.select(pl.col("^(claim|subject)$")) for name in column.unique()}
         for t in splits.values()
     ]
-    if not (shared := people[0] & people[1] - {None}):
+    if not (shared := (people[0] & people[1]) - {None}):
         return []
     return [f"{len(shared):,} people are in both dev and eval, so eval figures may be optimistic."]

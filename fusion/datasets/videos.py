@@ -32,8 +32,10 @@ def with_all_parts(samples: Sequence[Sample]) -> list[Sample]:
     """A probe or an enrolment has the best face from each part of a video."""
     found = []
     for sample in samples:
-        parts = range(VIDEO_PARTS) if sample.part == 0 and sample.modality == FACE else ()
-        found += [replace(sample, part=part) for part in parts] or [sample]
+        if sample.part == 0 and sample.modality == FACE:
+            found += [replace(sample, part=part) for part in range(VIDEO_PARTS)]
+        else:
+            found.append(sample)
     return found
 
 
@@ -43,10 +45,10 @@ def refusals(samples: Sequence[Sample], problems: Mapping[Sample, str]) -> dict[
     A video may lack speech or a face, which is then a missing modality. One good face is enough.
     """
     usable = {(sample.path, sample.modality) for sample in samples if sample not in problems}
-    return {
-        sample: problems[sample]
-        for sample in samples
-        if sample in problems
-        if sample.part is None
-        or not (problems[sample] in ABSENCES or (sample.path, sample.modality) in usable)
-    }
+
+    def is_excused(sample: Sample) -> bool:
+        if sample.part is None:
+            return False
+        return problems[sample] in ABSENCES or (sample.path, sample.modality) in usable
+
+    return {s: problems[s] for s in samples if s in problems and not is_excused(s)}

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from fusion.errors import InputError, blaming
 from fusion.frontends.base import FACE, VOICE
-from fusion.frontends.speech import Recording
+from fusion.frontends.recordings import Recording
 from fusion.frontends.takes import Takes
 from fusion.io.cache import file_version
 from fusion.io.checkpoints import digest

@@ -12,7 +12,8 @@ from fusion.format1.embedding import PlainCosine
 from fusion.format1.svm import MonotoneSVM
 from fusion.frontends.base import FACE, VOICE, FrontEnd, Wants
 from fusion.frontends.face import as_wanted
-from fusion.frontends.speech import FRAME_RATE, Recording, Speech, as_speech
+from fusion.frontends.levels import FRAME_RATE
+from fusion.frontends.recordings import Recording, Speech, as_speech
 from fusion.io.checkpoints import restore
 from fusion.registry import rebuild
 from fusion.training.calibration import calibrate_complete, calibrate_incomplete

@@ -94,8 +94,9 @@ def _record(folder: Path, names: set[str]) -> None:
 
 def _new_folder() -> Path:
     stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}"
-    folders = (OUTPUTS / (f"{stem}_{number}" if number else stem) for number in count())
+    folder, numbers = OUTPUTS / stem, count(1)
     while True:
-        with blaming(folder := next(folders)), suppress(FileExistsError):
+        with blaming(folder), suppress(FileExistsError):
             folder.mkdir(parents=True)
             return folder
+        folder = OUTPUTS / f"{stem}_{next(numbers)}"

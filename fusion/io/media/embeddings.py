@@ -40,9 +40,10 @@ class Archive:
         if any(member.compress_type not in (ZIP_STORED, ZIP_DEFLATED) for member in members):
             raise InputError("NumPy did not pack it; save it with numpy.savez")
         self.keys = [member.filename.removesuffix(".npy") for member in members]
-        for key, offset, vector in () if self.zip else ark_entries(path.read_bytes()):
-            self.keys.append(key)
-            self.vectors[key] = self.vectors[f"{OFFSET}{offset}"] = vector
+        if not self.zip:
+            for key, offset, vector in ark_entries(path.read_bytes()):
+                self.keys.append(key)
+                self.vectors[key] = self.vectors[f"{OFFSET}{offset}"] = vector
 
     def read(self, key: str) -> np.ndarray:
         key = key or (self.keys[0] if len(self.keys) == 1 else "")
@@ -67,21 +68,25 @@ class Archive:
                 return file.read(MAX_BYTES)
 
 
+def _archive(path: Path) -> Archive:
+    return _opened(path, path.stat().st_ctime_ns)
+
+
 @lru_cache(maxsize=4)
-def _archive(path: Path, version: int) -> Archive:
+def _opened(path: Path, version: int) -> Archive:
     return Archive(path)
 
 
 def archive_keys(path: Path) -> list[str]:
     with blaming(path, *FAULTS):
-        return _archive(path, path.stat().st_ctime_ns).keys
+        return _archive(path).keys
 
 
 def read_embeddings(path: Path, keys: list[str]) -> list[np.ndarray]:
     """For each key, that array of an archive or, for an empty one, the file's only array."""
     with blaming(path, *FAULTS):
         if path.suffix.lower() != ".npy":
-            return list(map(_archive(path, path.stat().st_ctime_ns).read, keys))
+            return list(map(_archive(path).read, keys))
         with path.open("rb") as file:
             return [_parse(file.read(MAX_BYTES), "it").astype(np.float32)] * len(keys)
 

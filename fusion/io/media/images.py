@@ -23,6 +23,7 @@ TOO_LARGE = f"it is larger than the limit of {MAX_MEGAPIXELS} megapixels"
 #: Larger images are reduced to about this shorter side, at which a face of a twentieth of it still
 #: has the detail that the matchers use.
 WORKING_SIDE = 720
+WORKING_PIXELS = 4 * WORKING_SIDE**2  # About the most that are left.
 FAULTS = (ValueError, SyntaxError, EOFError, RuntimeError)
 #: By EXIF orientation. Pillow's own function also rewrites the other tags, and fails on odd ones.
 TO_UPRIGHT = {
@@ -42,7 +43,12 @@ def check_image(path: Path) -> int:
     """Refuse what can be seen to be wrong without decoding, and estimate its number of values."""
     with blaming(path, *FAULTS), _open(path) as image:
         image.verify()
-        return len(image.getbands()) * min(image.width * image.height, 4 * WORKING_SIDE**2)
+        return len(image.getbands()) * min(image.width * image.height, WORKING_PIXELS)
+
+
+def check_pixels(count: int) -> None:
+    if count > MAX_MEGAPIXELS * 1e6:
+        raise InputError(TOO_LARGE)
 
 
 def read_image(path: Path) -> np.ndarray:
@@ -53,8 +59,7 @@ def read_image(path: Path) -> np.ndarray:
 
 
 def levels_of(image: Image.Image) -> np.ndarray:
-    if image.width * image.height > MAX_MEGAPIXELS * 1e6:
-        raise InputError(TOO_LARGE)
+    check_pixels(image.width * image.height)
     image = _upright(image)
     white = 65535 if image.mode.startswith("I") else 1 if image.mode == "F" else 255
     if image.has_transparency_data and white == 255:
@@ -94,6 +99,5 @@ def _open(path: Path) -> Iterator[Image.Image]:
             raise InputError(TOO_LARGE) from None
         except UnidentifiedImageError:
             raise InputError("it is damaged or not an image") from None
-        if image.width * image.height > MAX_MEGAPIXELS * 1e6:
-            raise InputError(TOO_LARGE)
+        check_pixels(image.width * image.height)
         yield image

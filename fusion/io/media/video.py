@@ -9,7 +9,7 @@ from av.container import InputContainer
 
 from fusion.errors import InputError, blaming
 from fusion.io.media.audio.ffmpeg import open_container
-from fusion.io.media.images import MAX_MEGAPIXELS, TOO_LARGE, WORKING_SIDE
+from fusion.io.media.images import WORKING_PIXELS, WORKING_SIDE, check_pixels
 
 SUFFIXES = (
     ".mp4",
@@ -30,7 +30,7 @@ def check_video(path: Path) -> int:
     """Refuse what can be seen to be wrong without decoding, and estimate a frame's values."""
     with blaming(path), path.open("rb") as file, open_container(file) as container:
         track = _picture(container)
-        return 3 * min(_pixels(track), 4 * WORKING_SIDE**2) if track else 0
+        return 3 * min(_pixels(track), WORKING_PIXELS) if track else 0
 
 
 def read_frames(path: Path, shares: Iterable[float]) -> list[np.ndarray]:
@@ -46,7 +46,8 @@ def read_frames(path: Path, shares: Iterable[float]) -> list[np.ndarray]:
             for frame in container.decode(track):
                 if (frame.pts or 0) >= time:
                     break
-            frames += [_upright(frame, track)] if frame else []
+            if frame:
+                frames.append(_upright(frame, track))
         if not frames:
             raise InputError("its pictures are damaged or cut short")
         return frames
@@ -55,10 +56,11 @@ def read_frames(path: Path, shares: Iterable[float]) -> list[np.ndarray]:
 def _picture(container: InputContainer) -> av.VideoStream | None:
     """A recording's cover is no video."""
     tracks = (t for t in container.streams.video if not t.disposition & t.disposition.attached_pic)
-    if (track := next(tracks, None)) and not track.codec_context:
+    if (track := next(tracks, None)) is None:
+        return None
+    if not track.codec_context:
         raise InputError("its pictures are of a kind that cannot be decoded")
-    if track and _pixels(track) > MAX_MEGAPIXELS * 1e6:
-        raise InputError(TOO_LARGE)
+    check_pixels(_pixels(track))
     return track
 
 

@@ -113,8 +113,10 @@ def read_table(table: Table, reading: Reading, layout: Layout | None = None) -> 
     def read(block: pl.DataFrame, column: str, name: str) -> pl.Series:
         if name == "label":
             return read_labels(table, block, column)
-        if has_role(name) or file.reasons.get(name):
-            return _read_ids(table, block, column) if has_role(name) else as_text(block[column])
+        if has_role(name):
+            return _read_ids(table, block, column)
+        if file.reasons.get(name):
+            return as_text(block[column])
         # A score's failure code, such as 0 or -1, may be an ordinary quality.
         codes = [c for c in reading.codes(name) if not (name.startswith(QUALITY) and is_number(c))]
         return read_numbers(table, block, column, codes)

@@ -91,18 +91,18 @@ def _bare(ids: pl.Series) -> pl.Series:
     return loosely(ids)
 
 
-def with_labels_of(key: ScoreFile, file: ScoreFile) -> pl.DataFrame:
-    return join_key(file, key, Counter())
-
-
 def join_key(file: ScoreFile, key: ScoreFile, accounting: Counter[str]) -> pl.DataFrame:
     """The file's trials with the key's labels. Those that the key lacks stay unlabelled."""
     ids = trial_ids([file, key])
-    labels = _without_repeats(key, ids, Counter())
-    joined = _merge(file.frame, labels.with_row_index(KEY_ROW), ids, key, keep_unmatched=False)
+
+    def joined_with(trials: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        labels = _without_repeats(replace(key, frame=trials), ids, Counter())
+        numbered = labels.with_row_index(KEY_ROW)
+        return labels, _merge(file.frame, numbered, ids, key, keep_unmatched=False)
+
+    labels, joined = joined_with(key.frame)
     if joined[KEY_ROW].has_nulls():  # The key may itself spell an id in two ways.
-        labels = _without_repeats(replace(key, frame=spelled_as(file, key)), ids, Counter())
-        joined = _merge(file.frame, labels.with_row_index(KEY_ROW), ids, key, keep_unmatched=False)
+        labels, joined = joined_with(spelled_as(file, key))
     matched = joined.drop_in_place(KEY_ROW).drop_nulls()
     if not len(matched):
         raise InputError(

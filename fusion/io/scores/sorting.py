@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 
 import polars as pl
 
@@ -9,7 +10,7 @@ from fusion.errors import InputError
 from fusion.io.scores.columns import DOUBTFUL, GIVES_AWAY, gives_label_away, why_no_score
 from fusion.io.scores.file import ScoreFile
 from fusion.io.scores.headers import has_role
-from fusion.io.scores.join import with_labels_of
+from fusion.io.scores.join import join_key
 from fusion.io.scores.labels import final_labels, with_people
 from fusion.io.scores.reading import Reading
 from fusion.trials import GENUINE
@@ -20,7 +21,7 @@ SAMPLE_TRIALS = 20_000
 def sort_columns(file: ScoreFile, key: ScoreFile | None, reading: Reading) -> None:
     """Turn the numbers that are no scores into side columns, or ask where they could be either."""
     candidates = [name for name in file.scores if name not in reading.needed]
-    sample = _sample(with_labels_of(key, file) if key and len(file.scores) > 1 else file.frame)
+    sample = _sample(join_key(file, key, Counter()) if key and len(file.scores) > 1 else file.frame)
     genuine = sample["label"] == GENUINE
     people = with_people(sample).select(pl.col("^(claim|subject)$"))
     for name in candidates:
@@ -85,4 +86,5 @@ def account_of(file: ScoreFile) -> str:
         "not fused": [f"{name} ({file.reasons[name]})" for name in side],
     }
     parts = "; ".join(f"{kind}: {', '.join(names)}" for kind, names in kinds.items() if names)
-    return f"{file.source}{f' ({file.format})' * bool(file.format)} has {parts}."
+    source = f"{file.source} ({file.format})" if file.format else file.source
+    return f"{source} has {parts}."

@@ -22,19 +22,20 @@ def relocate(matchers: Mapping[str, Any], networks: Any) -> None:
         names = ", ".join(encoders) or "it has none"
         raise InputError(f"encoders must map names of its encoders ({names}) to files or modules")
     for name, settings in encoders.items():
-        saved, given = settings["model"], networks.get(name)
-        if settings["sha256"] is None and not isinstance(given, nn.Module):
+        _check_stand_in(name, settings, given := networks.get(name))
+        if given is not None:
+            settings["model"] = given
+
+
+def _check_stand_in(name: str, settings: Mapping[str, Any], given: Any) -> None:
+    saved, was_module = settings["model"], settings["sha256"] is None
+    if was_module:
+        if not isinstance(given, nn.Module):
             raise InputError(
                 f"{name} is a module of the class {saved['module']}, whose code is not saved; "
                 f"give one to hold its weights, as encoders={{'{name}': MODULE}}"
             )
-        if settings["sha256"] and isinstance(given, nn.Module):
-            raise InputError(f"{name} is the file {saved}, so a module cannot take its place")
-        if (
-            settings["sha256"]
-            and not given
-            and Path(saved).is_absolute()
-            and not Path(saved).exists()
-        ):
-            raise InputError(f"{saved} is missing; say where it is, as encoders={{'{name}': FILE}}")
-        settings["model"] = saved if given is None else given
+    elif isinstance(given, nn.Module):
+        raise InputError(f"{name} is the file {saved}, so a module cannot take its place")
+    elif not given and Path(saved).is_absolute() and not Path(saved).exists():
+        raise InputError(f"{saved} is missing; say where it is, as encoders={{'{name}': FILE}}")

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
 from fusion.errors import InputError, require_count, require_positive
+from fusion.frontends.base import FACE
 from fusion.frontends.vision import resized
 from fusion.matchers.base import SearchingMatcher
 from fusion.matchers.face.nmf import NMF
@@ -60,7 +61,7 @@ class FaceMatcher(SearchingMatcher, name="face"):
             others by an amount that depends on their number.
     """
 
-    modality = "face"
+    modality = FACE
     feature_settings, feature_weights = ("width", "height"), ()
     enough_subjects = 20
 

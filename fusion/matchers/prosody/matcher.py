@@ -6,7 +6,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fusion.errors import require_count
-from fusion.frontends.speech import Speech
+from fusion.frontends.base import VOICE
+from fusion.frontends.recordings import Speech
 from fusion.matchers.base import split_by_owner
 from fusion.matchers.cohort import CohortMatcher
 from fusion.matchers.prosody.features import FEATURES, relative_to_pitch, word_features
@@ -35,7 +36,7 @@ class ProsodyMatcher(CohortMatcher, name="prosody"):
         cohort: S-normalise the square root of the divergence.
     """
 
-    modality = "voice"
+    modality = VOICE
     feature_settings, feature_weights = (), ()
 
     def __init__(

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool1d, pad
 
-from fusion.frontends.speech import FRAME_RATE, Speech
+from fusion.frontends.levels import FRAME_RATE
+from fusion.frontends.recordings import Speech
 
 # Voiced stretches this close together, in frames, are taken for one word.
 BRIDGED_GAP = 8

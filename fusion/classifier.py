@@ -71,10 +71,7 @@ class FusionClassifier(ClassifierMixin, BaseEstimator):
         self.classes_ = np.unique(y)
         if len(self.classes_) < 2:
             raise InputError("y has one class; genuine and impostor trials are both needed")
-        first = label_words(pl.Series([str(self.classes_[0])]))[0]
-        self.genuine_class_ = self.classes_[
-            0 if LABELS.get(first) == GENUINE and y.dtype.kind in "OU" else 1
-        ]
+        self.genuine_class_ = _genuine_among(self.classes_)
         self.model_ = self._model().fit(self._trials(X, y == self.genuine_class_, groups))
         return self
 
@@ -108,14 +105,7 @@ class FusionClassifier(ClassifierMixin, BaseEstimator):
         table = torch.from_numpy(X.copy())
         quality = {str(n): table[:, i] for i, n in enumerate(names) if n.startswith(QUALITY)}
         scores = [i for i, name in enumerate(names) if name not in quality]
-        ids = pl.DataFrame()
-        if groups is not None:
-            people = np.asarray(groups).astype(str)
-            if people.shape not in ((len(X),), (len(X), 1), (len(X), 2)):
-                raise InputError(f"groups of shape {people.shape} do not fit {len(X)} trials")
-            ids = pl.DataFrame(
-                dict(zip(("claim", "subject"), people.reshape(len(X), -1).T, strict=False))
-            )
+        ids = pl.DataFrame() if groups is None else _people(groups, len(X))
         labels = torch.from_numpy(genuine).char()
         trials = Trials(
             [str(names[i]) for i in scores], table[:, scores], labels, ids, quality=quality
@@ -128,3 +118,17 @@ class FusionClassifier(ClassifierMixin, BaseEstimator):
         X = validate_data(self, X, reset=False, **CHECKS)
         found = self.model_.decide(self._trials(X, np.zeros(len(X), bool)))
         return [v.cpu().numpy() for v in (found.steps[FUSED], found.threshold, found.accept)]
+
+
+def _genuine_among(classes: np.ndarray) -> Any:
+    """Of two sorted classes, the greater, unless the other is a word such as `genuine`."""
+    lesser, greater = classes
+    meaning = LABELS.get(label_words(pl.Series([str(lesser)]))[0])
+    return lesser if classes.dtype.kind in "OU" and meaning == GENUINE else greater
+
+
+def _people(groups: Any, trials: int) -> pl.DataFrame:
+    people = np.asarray(groups).astype(str)
+    if people.shape not in ((trials,), (trials, 1), (trials, 2)):
+        raise InputError(f"groups of shape {people.shape} do not fit {trials} trials")
+    return pl.DataFrame(dict(zip(("claim", "subject"), people.reshape(trials, -1).T, strict=False)))

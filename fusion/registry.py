@@ -76,7 +76,7 @@ def describe(value: Any) -> Any:
     kind, name = type(value), value.registered_name
     if str(REGISTRY[name]) != str(kind):  # A notebook may have defined the same class again.
         raise InputError(f"{kind} and {REGISTRY[name]} are both named '{name}'; rename one")
-    annotated = [key for base in kind.__mro__ for key in vars(base).get("__annotations__", ())]
+    annotated = [key for base in kind.__mro__ for key in inspect.get_annotations(base)]
     learned = {k: getattr(value, k, None) for k in annotated if re.fullmatch(r"[^_].*_", k)}
     return {"part": name, "settings": describe(value.settings()), "learned": describe(learned)}
 

@@ -25,11 +25,11 @@ def prepared(arguments: list[str]) -> list[str]:
     """Paths are quoted, and the kind of data follows from its settings unless it is given."""
     several = bool({"-m", "--multirun"} & set(arguments))
     keys = {argument.partition("=")[0].lstrip("+") for argument in arguments}
-    if "data" not in keys and keys & {"data.root", "data.pairs", "data.dev", "data.eval"}:
-        arguments = [
-            "data=corpus" if keys & {"data.root", "data.pairs"} else "data=scores",
-            *arguments,
-        ]
+    if "data" not in keys:
+        if keys & {"data.root", "data.pairs"}:
+            arguments = ["data=corpus", *arguments]
+        elif keys & {"data.dev", "data.eval"}:
+            arguments = ["data=scores", *arguments]
     # Hydra's parser wants the overrides in one run, unbroken by flags.
     overrides = [a for a in arguments if re.match(r"[+~]*\w[\w./@-]*=", a)]
     flags = [argument for argument in arguments if argument not in overrides]
@@ -55,7 +55,7 @@ def _with_quoted_paths(argument: str, several: bool) -> str:
 def config_folders(arguments: list[str]) -> list[Path]:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--config-dir", "-cd", type=Path)
-    parser.add_argument("-c")
+    parser.add_argument("-c")  # Hydra's, which would otherwise be taken as short for -cd.
     folder = parser.parse_known_args(arguments)[0].config_dir
     if folder and not folder.is_dir():
         raise InputError(f"{folder}: there is no such folder for --config-dir")

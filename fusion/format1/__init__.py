@@ -76,12 +76,9 @@ def data_settings(data: dict[str, Any]) -> dict[str, Any]:
 def refuse_changed_corpus(system: Any, dataset: Dataset) -> None:
     """Format 1 knew its training people only by dealing the very same list of files again."""
     corpus = dataset.matching.corpus if dataset.matching else None
-    if (
-        corpus
-        and system.seen_ is None
-        and not corpus.own_split
-        and corpus.identity != system.corpus
-    ):
+    if corpus is None or corpus.own_split or system.seen_ is not None:
+        return
+    if corpus.identity != system.corpus:
         raise InputError(
             f"{corpus.root}: its files have changed, and this model is too old to tell whom it was "
             "trained on; train it again, or give data.root=DIR with new people only"
@@ -92,31 +89,16 @@ def refuse_changed_corpus(system: Any, dataset: Dataset) -> None:
 def restore_system(description: dict[str, Any], state: dict[str, Tensor]) -> Any:
     """Incomplete trials were calibrated when first met, so that is done now, from the same data."""
     description = _with_learned(description)
-    far = state.pop("fusion.far")
+    far, thresholds = state.pop("fusion.far"), state.pop("fusion.plain_thresholds")
     model = description["settings"]["fusion"]
-    inputs, fold_trees = model["settings"].pop("inputs"), model["settings"].pop("fold_trees")
-    steps, unit = model["settings"]["steps"], model["settings"].pop("fold_unit")
-    names = inputs + [step["settings"]["name"] for step in steps[:-1]]
-    trees = [_part("tree", inputs=inputs, steps=tree) for tree in (steps, *fold_trees)]
-    model["learned"] = {
-        "network_": _part("network", tree=trees[0]),
-        "held_out_": _part("held_out", trees=trees[1:], unit=unit),
-        "thresholds_": dict(zip(names, state.pop("fusion.plain_thresholds").tolist(), strict=True)),
-        "finetune_steps_": model["settings"]["finetune_steps"],
-    }
-    # Neither scores nor ratios were limited.
-    unlimited = far.new_tensor([-torch.inf, torch.inf])
-    state["fusion.fences"] = unlimited[:, None].repeat(1, len(inputs))
-    for fold in range(len(fold_trees)):
-        for name in ("sign", "finite_range", "fences"):
-            state[f"fusion.held_out_.trees.{fold}.{name}"] = state[f"fusion.{name}"]
-    for old, new in RENAMED.items():
-        state = {re.sub(old, new, name): tensor for name, tensor in state.items()}
-    state |= {f"fusion.{name}": far[:0] for name in ADDED}
-    modalities = {rebuild(m).modality for m in description["settings"]["matchers"].values()}
-    whole = {VOICE: "whole_recordings", FACE: "whole_photographs"}
-    description["settings"]["front_ends"] = {m: _part(whole.get(m, "vectors")) for m in modalities}
-    system = restore(description, state)
+    inputs, folds = len(model["settings"]["inputs"]), len(model["settings"]["fold_trees"])
+    _describe_network(model, thresholds.tolist())
+    _describe_front_ends(description["settings"])
+    unlimited = far.new_tensor([-torch.inf, torch.inf])  # Neither scores nor ratios were limited.
+    state["fusion.fences"] = unlimited[:, None].repeat(1, inputs)
+    added = {f"fusion.{name}": far[:0] for name in ADDED}
+    system = restore(description, _renamed(state, folds) | added)
+
     network, dev, line = system.network, system.fusion.held_out_, system.network.line
     dev.quality, dev.degraded = dev.scores[:, :0], torch.zeros_like(dev.genuine)
     calibrate_complete(network, dev, dev.scores, dev.outputs()[:, -1], dev.genuine)
@@ -125,6 +107,38 @@ def restore_system(description: dict[str, Any], state: dict[str, Tensor]) -> Any
     system.fusion.calibrated_for_ = system.fusion.weights_digest()
     system.calibrated_for_, system.seen_ = system.matcher_digests(), None
     return system
+
+
+def _describe_network(model: dict[str, Any], thresholds: list[float]) -> None:
+    """Move the fitted trees from the model's settings to what it has learned."""
+    settings = model["settings"]
+    inputs, steps = settings.pop("inputs"), settings["steps"]
+    fold_trees = [_part("tree", inputs=inputs, steps=tree) for tree in settings.pop("fold_trees")]
+    names = inputs + [step["settings"]["name"] for step in steps[:-1]]
+    model["learned"] = {
+        "network_": _part("network", tree=_part("tree", inputs=inputs, steps=steps)),
+        "held_out_": _part("held_out", trees=fold_trees, unit=settings.pop("fold_unit")),
+        "thresholds_": dict(zip(names, thresholds, strict=True)),
+        "finetune_steps_": settings["finetune_steps"],
+    }
+
+
+def _describe_front_ends(system: dict[str, Any]) -> None:
+    modalities = {rebuild(matcher).modality for matcher in system["matchers"].values()}
+    whole = {VOICE: "whole_recordings", FACE: "whole_photographs"}
+    system["front_ends"] = {m: _part(whole.get(m, "vectors")) for m in modalities}
+
+
+def _renamed(state: dict[str, Tensor], folds: int) -> dict[str, Tensor]:
+    """Under today's names. Each fold's tree now has its own copy of what all of them shared."""
+    state = state | {
+        f"fusion.held_out_.trees.{fold}.{name}": state[f"fusion.{name}"]
+        for fold in range(folds)
+        for name in ("sign", "finite_range", "fences")
+    }
+    for old, new in RENAMED.items():
+        state = {re.sub(old, new, name): tensor for name, tensor in state.items()}
+    return state
 
 
 def _part(name: str, **settings: Any) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -50,8 +50,8 @@ class Folder:
         self._listing = cache(lambda folder: {folded(p.name): p for p in folder.iterdir()})
 
     def find(self, name: str) -> Path | None:
-        if (self.root / name).is_file():
-            return self.root / name
+        if (as_written := self.root / name).is_file():
+            return as_written
         path = self.root
         for part in PurePosixPath(name).parts:
             if not (path / part).exists() and path.is_dir():
@@ -60,8 +60,8 @@ class Folder:
         return path if path.is_file() else None
 
     def table(self, stem: str) -> Path | None:
-        found = [p for s in (".csv", ".tsv", *SPREADSHEETS) if (p := self.find(stem + s))]
-        return found[0] if found else None
+        found = (self.find(stem + suffix) for suffix in (".csv", ".tsv", *SPREADSHEETS))
+        return next(filter(None, found), None)
 
     def walk(self) -> Iterator[Path]:
         """Every file but hidden ones, in a fixed order."""
@@ -148,10 +148,11 @@ def _listed_sample(folder: Folder, row: dict[str, str], side: dict[str, str]) ->
     elif modality not in (VOICE, FACE, VIDEO):
         raise InputError(f"'{modality}' is not voice, face or video, and {name} is no embedding")
     channel = channel_number(row.pop("channel", ""))
-    described: dict[str, Any] = row
+    described: dict[str, Any] = row  # The subject, and any split, role, session and key.
     return Sample(path, modality, name=name, channel=channel, side=side, **described)
 
 
+@lru_cache(maxsize=256)
 def _standard(column: str, text: str) -> str:
     spelt = (name for name, others in SPELLINGS[column].items() if text.lower() in others.split())
     return next(spelt, text.lower())

@@ -1,6 +1,7 @@
 """A trained system, and opening a saved one."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from fusion import format1
 from fusion.errors import InputError, blaming
 from fusion.frontends import FrontEnd, front_end_for
-from fusion.io.checkpoints import digest, load_tensors, restore, save_module, unpack
+from fusion.io.checkpoints import load_tensors, restore, save_module, unpack
 from fusion.io.run_folder import BEST, MODEL_FILE
 from fusion.matchers.base import Matcher
 from fusion.matchers.encoders.saved import relocate
@@ -27,6 +28,7 @@ from fusion.verifier.export import export_network
 from fusion.verifier.gallery import Gallery
 from fusion.verifier.template import File, Template
 from fusion.verifier.verdict import Verdict, contributions
+from fusion.verifier.weights import WeightsDigest
 
 EXPLAINED = 5  # Only so many of a gallery's best get their contributions.
 
@@ -58,8 +60,9 @@ class System(RegisteredModule, name="system"):
         self.matchers = cast(Mapping[str, Matcher], nn.ModuleDict(matchers))
         usual = {m.modality: front_end_for(m.modality) for m in self.matchers.values()}
         self.front_ends = cast(Mapping[str, FrontEnd], nn.ModuleDict(front_ends or usual))
-        self.calibrated_for_, self.seen_ = self.matcher_digests(), []
+        self._digest_of: dict[str, WeightsDigest] = defaultdict(WeightsDigest)
         self._last_gallery: Gallery | None = None
+        self.calibrated_for_, self.seen_ = self.matcher_digests(), []
         self.eval()
 
     @property
@@ -122,7 +125,8 @@ class System(RegisteredModule, name="system"):
 
         A modality that is left out is fused as missing. An unusable sample means a rejection.
         """
-        return self._search(self._gallery([claim]), self._acquire(samples, channel))[0][1]
+        [(_, verdict)] = self._search(self._gallery([claim]), self._acquire(samples, channel))
+        return verdict
 
     @torch.no_grad()
     def identify(
@@ -138,16 +142,15 @@ class System(RegisteredModule, name="system"):
         if not names:
             return []
         self._last_gallery = self._gallery(list(gallery.values()))
-        return [
-            (names[row], verdict) for row, verdict in self._search(self._last_gallery, acquired)
-        ]
+        ranked = self._search(self._last_gallery, acquired)
+        return [(names[row], verdict) for row, verdict in ranked]
 
     def features(self, channel: Channel = None, **samples: Any) -> dict[str, list[Tensor]]:
         """What each matcher enrols and scores, for a training loop of your own."""
         return self._acquire(samples, channel).require_usable().features
 
     def matcher_digests(self) -> dict[str, str]:
-        return {name: digest(sorted(m.state_dict().items())) for name, m in self.matchers.items()}
+        return {name: self._digest_of[name](matcher) for name, matcher in self.matchers.items()}
 
     def _acquire(self, samples: Mapping[str, Any], channel: Channel) -> Acquired:
         return acquire(self.front_ends, self.matchers, samples, channel, self.network.line.device)
@@ -155,11 +158,7 @@ class System(RegisteredModule, name="system"):
     def _gallery(self, claims: Sequence[Template | File]) -> Gallery:
         templates = [c if isinstance(c, Template) else Template.load(c) for c in claims]
         gallery, digests, line = self._last_gallery, self.matcher_digests(), self.network.line
-        if (
-            not gallery
-            or not gallery.holds(templates, digests)
-            or gallery.blank.device != line.device
-        ):
+        if gallery is None or not gallery.holds(templates, digests, line.device):
             gallery = Gallery(templates, self.matchers, digests, self.network.tree.measures, line)
         if digests != self.calibrated_for_:
             raise InputError(STALE)
@@ -181,20 +180,25 @@ class System(RegisteredModule, name="system"):
         order = llr.nan_to_num(-math.inf).argsort(descending=True, stable=True)
         best = (table[order[:EXPLAINED]] for table in tables)
         shares = [] if probe.problems else contributions(self.network, *best)
-        shares += [{} for _ in range(count - len(shares))]
         problems = {modality: reason for modality, (_, reason) in probe.problems.items()}
-        columns = llr, decisions.accept, torch.stack([*steps.values()], 1), decisions.threshold
-        rows = zip(order.tolist(), *(c[order].tolist() for c in columns), shares, strict=True)
-        return [
-            (row, Verdict(ratio, accept, dict(zip(steps, own, strict=True)), problems, at, share))
-            for row, ratio, accept, own, at, share in rows
-        ]
+
+        ratios, accepts = llr.tolist(), decisions.accept.tolist()
+        thresholds = decisions.threshold.tolist()
+        step_scores = torch.stack(list(steps.values()), 1).tolist()
+        ranked = []
+        for rank, row in enumerate(order.tolist()):
+            named = dict(zip(steps, step_scores[row], strict=True))
+            share = shares[rank] if rank < len(shares) else {}
+            verdict = Verdict(ratios[row], accepts[row], named, problems, thresholds[row], share)
+            ranked.append((row, verdict))
+        return ranked
 
 
 def model_path(run: File) -> Path:
     """The model file of a run's folder, or of a sweep's winner."""
     path = Path(run).expanduser()
-    path = path / BEST if (path / BEST).is_dir() and not (path / MODEL_FILE).exists() else path
+    if (path / BEST).is_dir() and not (path / MODEL_FILE).exists():
+        path = path / BEST
     return path / MODEL_FILE if path.is_dir() else path
 
 

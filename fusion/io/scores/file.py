@@ -28,7 +28,7 @@ from fusion.io.scores.formats import (
     recognise,
 )
 from fusion.io.scores.headers import SKIP, Layout, has_role, layout_of
-from fusion.io.scores.reading import Reading
+from fusion.io.scores.reading import Reading, as_list
 from fusion.io.spreadsheets import as_text
 from fusion.io.table import LINE, Table
 from fusion.trials import QUALITY
@@ -70,8 +70,9 @@ def layout_for(table: Table, first: pl.DataFrame, reading: Reading) -> Layout:
     cells, given = first.drop(LINE).head(LOOKED_AT), reading.format
     formats, setting = KEY_FORMATS if reading.is_key else SCORE_FORMATS, reading.format_setting
     if not isinstance(given, str):
-        _check_width(table, given, reading)
-        return layout_of([str(name) for name in given], cells)
+        names = [str(name) for name in as_list(given)]
+        _check_width(table, names, reading)
+        return layout_of(names, cells)
     if table.header:
         layout = layout_of(table.header, cells)
         if given in ("auto", "table") or any(map(has_role, layout.columns)):
@@ -114,8 +115,10 @@ def read_table(table: Table, reading: Reading, layout: Layout | None = None) -> 
     def read(block: pl.DataFrame, column: str, name: str) -> pl.Series:
         if name == "label":
             return read_labels(table, block, column)
-        if has_role(name) or file.reasons.get(name):
-            return _read_ids(table, block, column) if has_role(name) else as_text(block[column])
+        if has_role(name):
+            return _read_ids(table, block, column)
+        if file.reasons.get(name):
+            return as_text(block[column])
         # A score's failure code, such as 0 or -1, may be an ordinary quality.
         codes = [c for c in reading.codes(name) if not (name.startswith(QUALITY) and is_number(c))]
         return read_numbers(table, block, column, codes)

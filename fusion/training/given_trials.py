@@ -1,6 +1,6 @@
 """Trials from whatever a notebook holds its scores in."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,8 +18,8 @@ def scores_and_quality(
     given: Any, inputs: Sequence[str], measures: Sequence[str] = ()
 ) -> tuple[Tensor, Tensor]:
     """Of a frame or a mapping, only the named columns are looked at."""
-    quality = {}
-    if (columns := columns_of(given)) is None:
+    quality, columns = {}, given if isinstance(given, Mapping) else columns_of(given)
+    if columns is None:
         scores = as_tensor(given)
         scores = scores[:, None] if scores.dim() == 1 and len(inputs) == 1 else scores
         if scores.dim() != 2 or scores.shape[1] != len(inputs):
@@ -29,7 +29,7 @@ def scores_and_quality(
             )
     else:
         if absent := [name for name in inputs if name not in columns]:
-            given_names = ", ".join(columns)
+            given_names = ", ".join(map(str, columns))
             raise InputError(f"there is no score named {', '.join(absent)}; it has {given_names}")
         found = {}
         for name in (*inputs, *(name for name in measures if name in columns)):
@@ -48,9 +48,15 @@ def scores_and_quality(
 def as_trials(given: Any, labels: Any = None, inputs: Sequence[str] = ()) -> Trials:
     """A table is read as a score file is. An array needs its `labels`, and a model's `inputs`."""
     if isinstance(given, Trials):
-        return given if labels is None else replace(given, labels=as_tensor(labels).char())
+        return given if labels is None else replace(given, labels=_codes(labels))
     if (columns := columns_of(given)) is None:
         if labels is None or not inputs:
             raise InputError("these scores have no labels; give a table with a label column")
         columns = dict(zip(inputs, scores_and_quality(given, inputs)[0].T, strict=True))
     return read_trials(columns if labels is None else {**columns, "label": labels}, needed=inputs)
+
+
+def _codes(labels: Any) -> Tensor:
+    """As in `Trials.labels`, where −1 is no label. Among only ±1 it is an impostor."""
+    codes = as_tensor(labels).char()
+    return codes.relu() if (codes.abs() == 1).all() else codes

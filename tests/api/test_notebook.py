@@ -118,3 +118,23 @@ def test_a_summary_and_the_figures_take_frames(model):
 def test_columns_that_all_begin_with_a_missing_score_go_by_name(model):
     scores = {"a": [None, 3.0], "b": [None, 0.0], "c": [None, -3.0]}
     assert model(dict(reversed(scores.items())))[1] == model(scores)[1]
+
+
+def test_a_mapping_of_text_is_read_by_name():
+    model = one_step().fit(as_trials(score_table()))
+    in_order = model({"a": [3.0], "b": [0.0], "c": [-3.0]})
+    assert model({"c": ["-3"], "b": ["0"], "a": ["3"]}) == in_order
+
+
+def test_a_failure_code_is_found_in_a_float32_column():
+    table = {"label": [1, 0, 0], "a": np.float32([2.5, -999.9, 0.5])}
+    scores = fusion.read_trials(table, missing=-999.9).scores
+    assert scores[:, 0].isnan().tolist() == [False, True, False]
+
+
+def test_trials_may_be_recalibrated_with_labels_of_plus_and_minus_one():
+    model, new = one_step().fit(as_trials(score_table())), as_trials(score_table(seed=1))
+    model.recalibrate(new)
+    expected = model(new)
+    model.recalibrate(new, 2 * new.labels - 1)
+    assert torch.equal(model(new), expected)

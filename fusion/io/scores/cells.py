@@ -96,5 +96,8 @@ def read_numbers(table: Table, block: pl.DataFrame, column: str, codes: Sequence
             raise table.fault(block, numbers.is_null() & cells.is_not_null(), column, cause)
     failures = pl.Series(codes, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls()
     if len(failures):
-        numbers = numbers.replace(failures.unique().to_list(), None)
+        # A float32 column holds a code such as -999.9 only roughly.
+        rounded = failures.cast(pl.Float32).cast(pl.Float64)
+        exact_or_rounded = pl.concat([failures, rounded.filter(rounded.is_finite())])
+        numbers = numbers.replace(exact_or_rounded.unique().to_list(), None)
     return numbers.fill_nan(None)

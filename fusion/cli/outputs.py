@@ -101,7 +101,7 @@ def publish(
         write_json(staging / "metrics.json", {s: found.measures for s, found in summaries.items()})
         summary = {
             "notes": remarks(results),
-            "operating_point": str(results.operating_point),
+            "operating_point": results.thresholds_are_for(),
             "unusable_samples": results.problems,
             "accounting": {split: found.accounting for split, found in results.outcomes.items()},
             "resampled": {split: found.unit for split, found in summaries.items()},

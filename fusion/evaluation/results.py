@@ -62,7 +62,7 @@ class Outcome:
 
 @dataclass
 class Results:
-    """`headline` names the systems that a reader came for."""
+    """`headline` names the systems that a reader came for. Compared runs have `own_points`."""
 
     outcomes: dict[str, Outcome]
     headline: list[str]
@@ -70,6 +70,12 @@ class Results:
     model: FusionModel | None = None
     notes: list[str] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)
+    own_points: dict[str, OperatingPoint] = field(default_factory=dict)
+
+    def thresholds_are_for(self) -> str:
+        if len({str(point) for point in self.own_points.values()}) < 2:
+            return str(self.operating_point)
+        return "; ".join(f"{point} ({name})" for name, point in self.own_points.items())
 
     def summaries(self) -> dict[str, Summary]:
         return {name: split.summary for name, split in self.outcomes.items() if split.summary}
@@ -237,7 +243,11 @@ def compare_models(
     if summary and first in summary.measures:
         summary.compare(first)
     outcome = Outcome(trials, systems, systems, None, summary, accepts)
-    notes = _notes(dataset) + model.operating_point.cautions(model.held_out_.impostors)
+    notes, points = _notes(dataset), {name: run.operating_point for name, (run, _) in runs.items()}
+    for run, _ in runs.values():
+        notes += [
+            n for n in run.operating_point.cautions(run.held_out_.impostors) if n not in notes
+        ]
     return Results(
-        {EVAL: outcome}, list(runs), model.operating_point, None, notes, dataset.problems
+        {EVAL: outcome}, list(runs), points[first], None, notes, dataset.problems, points
     )

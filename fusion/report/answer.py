@@ -40,9 +40,11 @@ def answer(results: Results) -> Answer:
         findings.append(_rate(f"{labels[1]}, {rival}", measures[rival]))
         findings.append(_gain(measures[lead], measures[rival]))
     decided = [lead] if model else [n for n in results.headline if n in measures]
-    point = results.operating_point
+    points = {name: results.own_points.get(name, results.operating_point) for name in decided}
     lines = [
-        f"{n} on eval, at {point}: {_errors(measures[n])}" for n in decided if "far" in measures[n]
+        f"{name} on eval, at {point}: {_errors(measures[name])}"
+        for name, point in points.items()
+        if "far" in measures[name]
     ]
     return Answer(findings, lines)
 

@@ -92,7 +92,7 @@ def _headings(results: Results, keys: Sequence[str], priors: Sequence[float]) ->
 def _conditions(results: Results, keys: list[str]) -> list[str]:
     point, sentences = results.operating_point, []
     if AT_THRESHOLD.intersection(keys):
-        sentences.append(f"The threshold is for {point}.")
+        sentences.append(f"The threshold is for {results.thresholds_are_for()}.")
     if any(key.startswith("frr_at_far") for key in keys):
         sentences.append("FNMR at x% is where x% of the scored impostor trials pass.")
     if any(key.startswith(("dcf", "min_dcf")) for key in keys):

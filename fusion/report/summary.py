@@ -40,7 +40,8 @@ def decisions(results: Results) -> Grid:
         if "far" in found
     ]
     header = ["System", "FAR %", "FRR %", "HTER %", "False accepts", "False rejects"]
-    note = f"The threshold is for {results.operating_point}. A trial with no score is rejected."
+    point = results.thresholds_are_for()
+    note = f"The threshold is for {point}. A trial with no score is rejected."
     return Grid("Decisions on eval", header, rows, note)
 
 

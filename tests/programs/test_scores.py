@@ -93,6 +93,14 @@ def test_runs_are_compared_on_the_same_trials(programs, files):
     assert difference["interval"][0] > 0
 
 
+def test_compared_runs_are_labelled_with_their_own_operating_points(programs, files, capsys):
+    strict, usual = programs.train(*files, "operating_point.far=0.01"), programs.train(*files)
+    compared = programs.evaluate(f"model=[{strict},{usual}]")
+    assert f"{usual.name} on eval, at equal error rates" in capsys.readouterr().out
+    expected = f"a FAR of 1% on dev ({strict.name}); equal error rates on dev ({usual.name})"
+    assert compared.json("summary")["operating_point"] == expected
+
+
 def test_a_second_run_replaces_the_first_and_a_failed_one_does_not(programs, files):
     run = programs.train(*files, "output=run", "export=bob")
     programs.train(*files, "output=run", "f1=weighting")

@@ -25,6 +25,8 @@ class Matcher(RegisteredModule):
     feature_weights: ClassVar[tuple[str, ...] | None] = None
     #: With fewer background subjects than this, `fit` gets dev people too.
     enough_subjects: ClassVar[int] = 1
+    #: And with fewer than this in all, it cannot be fitted.
+    least_subjects: ClassVar[int] = 1
 
     def columns(self, name: str) -> list[str]:
         """The names of the scores, for a matcher configured as `name`."""

@@ -141,11 +141,15 @@ class Matching:
             return f"{note}."
         if rule == "enrolment":
             return f"{note}' enrolment samples. It will do worse on people who enrol later."
-        with blaming(f"{self.corpus.root}: with dev people held out in turn"):
-            self.folds[name] = [
-                (unseen, self._fitted(name, [s for s in samples if s.subject not in unseen]))
-                for unseen in matcher_folds((s.subject for s in samples if s.split == DEV), seed)
-            ]
+        self.folds[name] = []
+        for unseen in matcher_folds((s.subject for s in samples if s.split == DEV), seed):
+            others = [sample for sample in samples if sample.subject not in unseen]
+            if len({sample.subject for sample in others}) < self.matchers[name].least_subjects:
+                raise InputError(
+                    f"{self.corpus.root}: too few people are left to train {name} when dev's are "
+                    "held out in turn; add people, or give matcher_training=enrolment"
+                )
+            self.folds[name].append((unseen, self._fitted(name, others)))
         return f"{note}. Dev trials were scored by copies that had not seen their people."
 
     def _fitted(self, name: str, samples: list[Sample]) -> Matcher:

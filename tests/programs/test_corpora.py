@@ -101,6 +101,13 @@ def test_the_default_voice_matchers_are_normalised_and_compensated(corpus_run):
     assert len(fusion.load(corpus_run).matchers["spectral"].nuisance)
 
 
+@pytest.mark.parametrize(("modality", "people"), [("voice", 4), ("face", 4), ("face", 6)])
+def test_too_few_people_is_one_line(modality, people, corpus, programs, tmp_path):
+    for person in sorted((corpus / modality).iterdir())[:people]:
+        shutil.copytree(person, tmp_path / "few" / modality / person.name)
+    assert "too few people are left to train" in programs.error("train", "data.root=few")
+
+
 def test_no_matchers_is_one_line(corpus, programs):
     assert "no matcher for" in programs.error("train", f"data.root={corpus}", "matchers=[]")
 

@@ -63,7 +63,7 @@ class FaceMatcher(SearchingMatcher, name="face"):
 
     modality = FACE
     feature_settings, feature_weights = ("width", "height"), ()
-    enough_subjects = 20
+    enough_subjects, least_subjects = 20, 2
 
     def __init__(
         self,
@@ -106,7 +106,7 @@ class FaceMatcher(SearchingMatcher, name="face"):
         return edge_maps(faces) if self.edges else faces.flatten(1)
 
     def fit(self, features: Sequence[Tensor], subjects: Sequence[int]) -> Self:
-        if (count := len(set(subjects))) < 2:
+        if (count := len(set(subjects))) < self.least_subjects:
             raise InputError("the face matcher needs training images of at least 2 subjects")
         faces = self._faces(features)
         views = [faces, *misaligned(faces)] if self.augment else [faces]

@@ -68,8 +68,10 @@ def intervals(
         low, high = interval(drawn, highest=torch.inf if key == "cllr" else 1)
         if key != "cllr":
             usual = measures["impostor_trials" if key == "far" else "genuine_trials"]
-            least = _least_limit(measures[key], high, people, counts.get(key, usual))
-            high = min(1.0, max(high, least))
+            trials = counts.get(key, usual)
+            high = min(1.0, max(high, _least_limit(measures[key], high, people, trials)))
+            if measures[key] == 1:  # As little is shown by no success as by no error.
+                low = max(0.0, 1 - _least_limit(0, 0, people, trials))
         found[f"{key}_interval"] = [low, high]
     return found
 

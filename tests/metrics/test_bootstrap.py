@@ -48,6 +48,9 @@ def test_an_error_free_runs_upper_limit_counts_people():
     trials = as_trials(score_table(12, 50, gaps={"a": 30}))
     measures = fusion.summarise(trials, trials.by_name(), replicates=20).measures["a"]
     assert measures["eer_interval"] == [0, 3 / 12]
+    nobody = {"a": trials.labels > 9}
+    measures = fusion.summarise(trials, trials.by_name(), nobody, replicates=20).measures["a"]
+    assert measures["frr_interval"] == [1 - 3 / 12, 1]
 
 
 def test_differences_are_paired():

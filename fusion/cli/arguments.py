@@ -25,6 +25,10 @@ def prepared(arguments: list[str]) -> list[str]:
     """Paths are quoted, and the kind of data follows from its settings unless it is given."""
     several = bool({"-m", "--multirun"} & set(arguments))
     keys = {argument.partition("=")[0].lstrip("+") for argument in arguments}
+    if "fuser" in keys:  # Hydra would take it as a group that nothing reads.
+        raise InputError("choose each step's fuser with f1=, f2= and f3=, not fuser=")
+    if "data.pairs" in keys and keys & {"data.dev", "data.eval"}:
+        raise InputError("data.pairs is for a corpus; give the labels of score files as data.key=")
     if "data" not in keys:
         if keys & {"data.root", "data.pairs"}:
             arguments = ["data=corpus", *arguments]

@@ -15,7 +15,7 @@ EXTRAS = {"joblib": "joblib", "submitit_local": "slurm", "submitit_slurm": "slur
 
 
 def needs_extra(extra: str) -> str:
-    return f'this needs an extra: run pip install ".[{extra}]" in the checkout'
+    return f'this needs an extra: run pip install -e ".[{extra}]" in the checkout'
 
 
 def one_line(error: BaseException, overrides: Sequence[str] = ()) -> str:

@@ -48,7 +48,7 @@ class Sweep:
         config.hydra.sweep.dir = str(self.folder)
         # Even with cache=null the jobs must share their matchers' scores, until the sweep ends.
         self.private_cache = None if self.settings["cache"] else self.folder / ".fusion" / "cache"
-        marks = self.folder.glob("[0-9]*/.job")
+        marks = (path for path in self.folder.glob("*/.job") if path.parent.name.isdecimal())
         self.numbers = {path.read_text("utf-8"): int(path.parent.name) for path in marks}
         self.entries: list[Entry] = []
         self.key_of = JobKeys()

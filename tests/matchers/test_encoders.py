@@ -262,8 +262,8 @@ def test_faults_get_one_line(networks, tmp_path, voices, monkeypatch):
     assert "not one vector for each sample" in refusal(features, frames, voices[:1])
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    assert 'pip install ".[onnx]"' in refusal(fusion.VoiceEncoder, tmp_path / "text.onnx")
-    assert 'pip install ".[hub]"' in refusal(fusion.VoiceEncoder, "owner/name")
+    assert 'pip install -e ".[onnx]"' in refusal(fusion.VoiceEncoder, tmp_path / "text.onnx")
+    assert 'pip install -e ".[hub]"' in refusal(fusion.VoiceEncoder, "owner/name")
 
 
 def test_a_hub_name_is_pinned_to_its_file_and_commit(networks, tmp_path, monkeypatch):

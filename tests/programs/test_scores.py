@@ -134,6 +134,8 @@ def test_awkward_paths_of_several_systems(programs, tmp_path):
         (["f1=weighting", "f1.C=2"], "weighting has no C"),
         (["f1.C=-1"], "C must be a positive number"),
         (["+f1.colour=red"], "unexpected keyword argument 'colour'"),
+        (["+fuser=logistic"], "with f1=, f2= and f3="),
+        (["data.pairs=key.txt"], "as data.key="),
         (["sed=1"], "no setting named sed"),
         (["seed=x"], "seed must be a whole number"),
         (["f1.C=1,10"], "multirun"),

@@ -116,9 +116,9 @@ def test_a_sweep_follows_files_outside_the_corpus(corpus, programs, tmp_path):
 
 def test_a_missing_extra_names_its_install_command(programs, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
-    assert 'pip install ".[optuna]"' in programs.error("train", "-m", "sweep=optuna")
+    assert 'pip install -e ".[optuna]"' in programs.error("train", "-m", "sweep=optuna")
     monkeypatch.delitem(ConfigStore.instance().repo["hydra"]["launcher"], "joblib.yaml")
-    assert 'pip install ".[joblib]"' in programs.error("train", "-m", "hydra/launcher=joblib")
+    assert 'pip install -e ".[joblib]"' in programs.error("train", "-m", "hydra/launcher=joblib")
 
 
 def test_hydras_globs_params_and_batches(programs, files, monkeypatch):

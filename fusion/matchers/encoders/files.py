@@ -25,7 +25,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError:
-        remedy = f'run pip install ".[{extra}]" in the checkout'
+        remedy = f'run pip install -e ".[{extra}]" in the checkout'
         raise InputError(f"this needs {module}: {remedy}") from None
 
 

@@ -20,7 +20,7 @@ from benchmarks.peer_recipe import adapted
 from fusion.datasets.corpus import read_corpus
 from fusion.frontends import front_end_for
 from fusion.frontends.base import Problem, Wants
-from fusion.frontends.speech import Speech
+from fusion.frontends.recordings import Speech
 from fusion.matchers.face.matcher import FaceMatcher
 from fusion.matchers.face.views import misaligned
 from fusion.matchers.spectrum.features import spectral_features

@@ -25,7 +25,7 @@ _EXPORTS = {
     "matchers.encoders.matcher": "FaceEncoder VoiceEncoder",
     "matchers.face.nmf": "NMF",
     "matchers.spectrum.gmm": "GMM",
-    "frontends.speech": "track_pitch",
+    "frontends.recordings": "track_pitch",
     "io.scores.reader": "read_trials",
     "verifier.system": "System load",
     "verifier.template": "Template",

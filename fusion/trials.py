@@ -12,6 +12,7 @@ from fusion.errors import InputError
 from fusion.tensors import sample_per_class
 
 UNLABELLED, IMPOSTOR, GENUINE, SPOOF = -1, 0, 1, 2
+IDS = ("claim", "model", "subject", "probe")
 QUALITY = "quality."  # How the name of every quality measure begins.
 PROBLEM = r"^(.+\.)?problem$"  # The ids that say why a probe is refused.
 FIGURE_TRIALS = 50_000  # Of each class.

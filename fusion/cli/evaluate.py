@@ -52,9 +52,9 @@ def run(cfg: DictConfig) -> None:
     with open_workspace(settings) as workspace:
         check_manifest(detail, source, workspace)
         runs = {n: (s.fusion, evaluation_dataset(source, s, workspace)) for n, s in systems.items()}
-        for name, (_, dataset) in runs.items() if own_data else ():
-            format1.refuse_changed_corpus(systems[name], dataset)
-        for _, dataset in runs.values():
+        for name, (_, dataset) in runs.items():
+            if own_data:
+                format1.refuse_changed_corpus(systems[name], dataset)
             check_trials(detail, dataset)
         if len(runs) > 1:
             results = compare_models(runs, replicates, detail)

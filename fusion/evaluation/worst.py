@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fusion.evaluation.results import Outcome
 from fusion.metrics.roc import Roc
-from fusion.trials import GENUINE, IMPOSTOR, SPOOF, Trials
+from fusion.trials import GENUINE, IDS, IMPOSTOR, SPOOF, Trials
 
 SHOWN = 5
 CANDIDATES = 200  # Chimeric trials may repeat, and a repeat is not listed.
@@ -44,7 +44,7 @@ def worst_cases(outcome: Outcome) -> dict[str, Any]:
 def _worst_trials(trials: Trials, scores: Tensor, accept: Tensor) -> Rows:
     """The lowest genuine scores and the highest of the others. `row` counts from 1."""
     found: Rows = []
-    ids = [name for name in ("claim", "model", "subject", "probe") if name in trials.ids]
+    ids = [name for name in IDS if name in trials.ids]
     for kind, called in KINDS.items():
         rows = ((trials.labels == kind) & ~scores.isnan()).nonzero()[:, 0]
         ranked = scores[rows].topk(min(CANDIDATES, len(rows)), largest=kind != GENUINE).indices

@@ -24,13 +24,8 @@ from fusion.frontends.recordings import (
     Speech,
     as_speech,
     resample,
-    track_pitch,
 )
 from fusion.frontends.speech_quality import NO_SPEECH, problem_with_speech
-
-__all__ = [
-    "FRAME_RATE", "Recording", "Speech", "SpeechFrontEnd", "as_speech", "track_pitch",
-]  # fmt: skip
 
 #: An excerpt begins this long before the first vowel, and so after any breath.
 CONSONANT_FRAMES = 10

@@ -110,6 +110,10 @@ class Roc:
         far, frr = self.curve
         return float(torch.trapezoid(frr - 1, far))
 
+    def chance_auc_error(self) -> float:
+        """The AUC's standard error, if the scores say nothing of the class."""
+        return math.sqrt((1 / len(self.genuine) + 1 / len(self.impostor)) / 12)
+
     def frr_at(self, far: float) -> float:
         """The lowest FRR of any threshold whose FAR is at most `far`."""
         return float(lowest_frr(*self.curve, far))

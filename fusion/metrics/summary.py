@@ -228,7 +228,7 @@ def _add_groups(
             measures = group.measures.get(name) or _unscored(decisions.get(name), part)
             measures |= {"trials": int(own.count_nonzero()), "borrowed": borrowed}
             measures |= {"resampled": group.unit} if draws else {}
-            for key in ("eer", "far", "frr") if paired else ():
-                if key in group.replicates.get(name, ()):
+            for key in ("eer", "far", "frr"):
+                if paired and key in group.replicates.get(name, ()):
                     measures[f"{key}_versus_all"] = _difference(group, name, whole, name, key)
             whole.measures[name].setdefault("by", {}).setdefault(by, {})[value] = measures

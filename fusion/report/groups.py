@@ -60,6 +60,7 @@ def _marked(difference: Measures | None) -> str:
 
 
 def group_grids(summary: Summary | None) -> Iterator[tuple[Grid, Grid]]:
-    for column in summary.groups if summary and summary.measures else ():
-        assert summary
+    if not summary or not summary.measures:
+        return
+    for column in summary.groups:
         yield group_rates(summary, column), group_differences(summary, column)

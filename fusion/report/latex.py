@@ -62,10 +62,10 @@ def table_tex(results: Results, keys: Sequence[str], priors: Sequence[float]) ->
     drawn = summary and summary.replicates and f"In brackets: 95% intervals over {summary.unit}."
     note = " ".join([*_conditions(results, list(headings)), drawn or ""]).strip()
     grids = [Grid(f"Results on {split}", ["System", *headings.values()], rows, note)]
-    for column in summary.groups if summary and summary.measures else ():
-        assert summary
-        grid = group_rates(summary, column, _cell)
-        grids.append(replace(grid, note=f"{grid.note} {drawn or ''}"))
+    if summary and summary.measures:
+        for column in summary.groups:
+            grid = group_rates(summary, column, _cell)
+            grids.append(replace(grid, note=f"{grid.note} {drawn or ''}"))
     return "% Needs \\usepackage{booktabs}\n" + "\n".join(grid.latex() for grid in grids)
 
 

@@ -21,8 +21,8 @@ def headline(results: Results) -> Grid:
     splits = {split: _of(results, split) for split in results.summaries()}
     names = dict.fromkeys(name for measures in splits.values() for name in measures)
     rows = [[name, *(rate(m.get(name, {}), "eer") for m in splits.values())] for name in names]
-    for row in rows if EVAL in splits else ():
-        row.append(number(splits[EVAL].get(row[0], {}).get("min_dcf")))
+    if EVAL in splits:
+        rows = [[*row, number(splits[EVAL].get(row[0], {}).get("min_dcf"))] for row in rows]
     prior = results.operating_point.dcf_prior
     costs = [f"minDCF, prior {prior:g}"] * (EVAL in splits)
     units = [found.unit for found in results.summaries().values() if found.replicates]

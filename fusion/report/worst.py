@@ -3,6 +3,7 @@
 from typing import Any
 
 from fusion.report.grid import NONE, Grid, number, percent
+from fusion.trials import IDS
 
 
 def worst_grids(worst: dict[str, Any]) -> list[Grid]:
@@ -10,7 +11,7 @@ def worst_grids(worst: dict[str, Any]) -> list[Grid]:
 
 
 def _trials(worst: dict[str, Any]) -> Grid:
-    ids = [name for name in ("claim", "model", "subject", "probe") if name in worst["trials"][0]]
+    ids = [name for name in IDS if name in worst["trials"][0]]
     rows = [
         [
             trial["kind"],

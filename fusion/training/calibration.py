@@ -99,12 +99,14 @@ def calibrate_complete(
 
 def far_error(fused: Tensor, genuine: Tensor, people: Tensor | None) -> float:
     """How much more a low FAR varies than it would if false accepts fell on people by chance."""
+    if people is None:
+        return 0.0
     rows = ~genuine & ~fused.isnan()
     fused, variance = fused[rows], 0.0
     count = min(max(FALSE_ACCEPTS, round(LOW_FAR * len(fused))), len(fused))
     passed = (fused >= fused.topk(count).values[-1]).double()
     surplus = passed - passed.mean()
-    for ids in () if people is None else people[rows].long().unbind(1):
+    for ids in people[rows].long().unbind(1):
         claim, subject = ids.unbind(1)
         parts = torch.cat([surplus, surplus * (claim != subject)])
         by_person = group_reduce(parts, torch.cat([claim, subject]), int(ids.max()) + 1)

@@ -105,8 +105,7 @@ def _clearly_lower(scores: Tensor, genuine: Tensor) -> bool:
     """Each fold must see this by itself. A direction that luck chose would flatter the folds."""
     with suppress(InputError):
         roc = Roc(scores, genuine)
-        error = math.sqrt((1 / len(roc.genuine) + 1 / len(roc.impostor)) / 12)
-        return roc.auc() < max(0.5 - STANDARD_ERRORS * error, PLAINLY_LOWER)
+        return roc.auc() < max(0.5 - STANDARD_ERRORS * roc.chance_auc_error(), PLAINLY_LOWER)
     return True
 
 

@@ -8,7 +8,7 @@ import fusion
 from fusion.datasets.corpus import read_corpus
 from fusion.format1 import WholePhotographs, WholeRecordings
 from fusion.frontends import front_end_for
-from fusion.frontends.speech import Recording
+from fusion.frontends.recordings import Recording
 from fusion.io.cache import Cache
 from fusion.matchers.base import extract
 from fusion.training.matching import Matching

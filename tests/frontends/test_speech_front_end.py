@@ -12,8 +12,8 @@ import fusion
 from fusion.errors import InputError
 from fusion.frontends import speech_quality as quality
 from fusion.frontends.base import Problem, Wants
-from fusion.frontends.recordings import import_torchaudio
-from fusion.frontends.speech import Recording, SpeechFrontEnd
+from fusion.frontends.recordings import Recording, import_torchaudio
+from fusion.frontends.speech import SpeechFrontEnd
 from fusion.matchers.base import extract
 from fusion.matchers.spectrum.matcher import SupervectorMatcher
 from tests.support import tensor, voiced

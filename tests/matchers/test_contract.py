@@ -10,7 +10,7 @@ from fusion.cli.config import CONF, plain
 from fusion.datasets.corpus import read_corpus
 from fusion.format1 import WholePhotographs
 from fusion.frontends import front_end_for
-from fusion.frontends.speech import Recording
+from fusion.frontends.recordings import Recording
 from fusion.matchers.base import extract, problem_with
 from tests.support import tensor
 

@@ -22,7 +22,7 @@ from fusion.evaluation.experiment import train
 from fusion.frontends import front_end_for
 from fusion.frontends.base import Problem
 from fusion.frontends.face import Face
-from fusion.frontends.speech import Recording
+from fusion.frontends.recordings import Recording
 from fusion.io.cache import Cache
 from fusion.io.checkpoints import digest
 from fusion.matchers.base import extract

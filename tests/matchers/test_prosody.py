@@ -9,7 +9,7 @@ from torch.distributions import Normal, kl_divergence
 
 import fusion
 from fusion.frontends.pitch import best_path
-from fusion.frontends.speech import Speech
+from fusion.frontends.recordings import Speech
 from fusion.matchers.prosody.features import word_features
 from fusion.matchers.prosody.matcher import ProsodyMatcher
 from tests.support import tensor, voiced

@@ -101,7 +101,7 @@ def _separation(values: pl.Series, genuine: pl.Series) -> tuple[float, float]:
     with suppress(InputError):
         labels = genuine.drop_nulls().to_numpy(writable=True)
         roc = Roc(values.filter(genuine.is_not_null()), labels)
-        return abs(roc.auc() - 0.5), math.sqrt((1 / len(roc.genuine) + 1 / len(roc.impostor)) / 12)
+        return abs(roc.auc() - 0.5), roc.chance_auc_error()
     return math.nan, math.nan
 
 

@@ -7,7 +7,7 @@ import polars as pl
 from fusion.errors import InputError
 from fusion.io.dialect import NO_VALUE
 from fusion.io.scores.cells import LABELS, has_fractions, label_words, mostly_numbers
-from fusion.trials import GENUINE, QUALITY
+from fusion.trials import GENUINE, IDS, QUALITY
 
 SCORE = "score"
 #: WeSpeaker's score_norm.py adds these for its own calibration, so they steer ours.
@@ -44,7 +44,6 @@ KEY_FORMATS = {
 #: Tools whose files are laid out as another's are.
 ALIASES = {"wespeaker": "kaldi_labelled", "ijb": "kaldi"}
 LABEL_KINDS = {"label": set(LABELS), "cm_label": {"bonafide", "spoof"}, "bit": {"0", "1"}}
-IDS = ("claim", "model", "subject", "probe")
 
 
 def columns_of(layout: str) -> list[str]:

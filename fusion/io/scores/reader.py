@@ -79,9 +79,7 @@ def read_trials(
 
 
 def read_key(path: Path, format: str | Sequence[str] = "auto") -> ScoreFile:
-    if isinstance(format, str):
-        require_choice("data", "key_format", format, KEY_FORMAT_NAMES)
-    key = _read_file(path, Reading(format, is_key=True))
+    key = _read_as_key(path, format)
     if "probe" not in key.frame or not {"label", "subject"} & set(key.frame.columns):
         raise InputError(
             f"{path}: a key needs a probe and a label; name its columns with data.key_format=, "
@@ -92,12 +90,16 @@ def read_key(path: Path, format: str | Sequence[str] = "auto") -> ScoreFile:
 
 def read_pairs(path: Path, format: str | Sequence[str] = "auto") -> pl.DataFrame:
     """A key whose claims and probes are samples. It need have no labels."""
-    if isinstance(format, str):
-        require_choice("data", "key_format", format, KEY_FORMAT_NAMES)
-    frame = _read_file(path, Reading(format, is_key=True)).frame
+    frame = _read_as_key(path, format).frame
     if not {"claim", "probe"} <= set(frame.columns):
         raise InputError(f"{path}: name its columns with data.key_format=, as in [claim,probe]")
     return frame
+
+
+def _read_as_key(path: Path, format: str | Sequence[str]) -> ScoreFile:
+    if isinstance(format, str):
+        require_choice("data", "key_format", format, KEY_FORMAT_NAMES)
+    return _read_file(path, Reading(format, is_key=True))
 
 
 def _read_file(path: Path, reading: Reading, one_class: bool = False) -> ScoreFile:

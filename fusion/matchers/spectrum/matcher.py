@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 
 from fusion.errors import require_count, require_positive
 from fusion.frontends.base import Problem
-from fusion.frontends.speech import Speech
+from fusion.frontends.recordings import Speech
 from fusion.matchers.base import Matcher, by_subject, spread_sample
 from fusion.matchers.cohort import CohortMatcher
 from fusion.matchers.scoring import damped, principal_axes, within_class

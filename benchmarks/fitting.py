@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 import fusion
+from benchmarks.counting import operators
 from benchmarks.harness import Row, Timing, timed
 from benchmarks.inputs import Bench, gaussian_scores
-from benchmarks.scale import operators
 from fusion.cli.build import build_model
 from fusion.splits import halve
 from fusion.tensors import permutation

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import soundfile
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import fusion
+from benchmarks.counting import operators
 from benchmarks.harness import Row, timed
 from benchmarks.inputs import Bench, gaussian_scores
 from benchmarks.parts import signals
@@ -21,35 +21,6 @@ from fusion.io.cache import Cache
 from fusion.matchers.face.matcher import FaceMatcher
 from fusion.matchers.prosody.features import FEATURES
 from fusion.training.features import FeatureStore
-
-#: Operators that make the host wait for the device, since it needs their result or its size.
-WAITING = ("_local_scalar_dense", "nonzero", "unique", "masked_select", "bincount", "equal")
-
-
-class Counter(TorchDispatchMode):
-    calls = waits = 0
-
-    def __torch_dispatch__(
-        self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        masked = operator.__name__.startswith("index.") and any(
-            i is not None and i.dtype == torch.bool for i in args[1]
-        )
-        self.calls += not operator.is_view
-        self.waits += masked or any(name in operator.__name__ for name in WAITING)
-        return operator(*args, **(kwargs or {}))
-
-
-def operators(call: Callable[[], Any]) -> str:
-    """The operator calls and host waits of a call, in blocks as large as a GPU's."""
-    usual, fusion.tensors.CPU_BLOCK_BYTES = fusion.tensors.CPU_BLOCK_BYTES, 2**30
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # As for a GPU, one thread makes every call.
-    with Counter() as counter:
-        call()
-    torch.set_num_threads(threads)
-    fusion.tensors.CPU_BLOCK_BYTES = usual
-    return f"{counter.calls:,} operators and {counter.waits:,} waits"
 
 
 def growth(bench: Bench) -> Iterator[Row]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,12 @@ def largest(rows: Tensor, count: int) -> Tensor:
     if rows.is_cpu and not rows.requires_grad:
         return torch.from_numpy(np.partition(rows.numpy(), -count)[:, -count:])
     return rows.topk(count, sorted=False).values
+
+
+@cache
+def constants(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Made once, since a copy to a GPU waits for all the work before it. It must not be changed."""
+    return torch.tensor(values, dtype=dtype, device=device)
 
 
 def quantiles(ascending: Tensor, levels: Tensor | Sequence[float]) -> Tensor:

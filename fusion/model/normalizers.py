@@ -60,7 +60,7 @@ class Equalizer(Normalizer):
 
         Tied scores give the same knot several times.
         """
-        ascending, half_rank = sorted_values(x.T.contiguous()), x.new_tensor(0.5 / len(x))
+        ascending, half_rank = sorted_values(x.T.contiguous()), x.new_full((), 0.5 / len(x))
         grid = torch.linspace(1, -1, count, dtype=x.dtype, device=x.device)
         knots = quantiles(ascending.T, ndtr(grid * ndtri(half_rank))).T.contiguous()
         below, through = (torch.searchsorted(ascending, knots, right=r) for r in (False, True))

@@ -85,8 +85,8 @@ class Tree(RegisteredModule, name="tree"):
 
     def orient(self, scores: Tensor) -> Tensor:
         """Scores in which higher is better, and no stray one is far from dev's."""
-        huge = scores.new_tensor(HUGE)  # ONNX would round a plain number to float32.
-        scores = torch.where(scores.abs() > huge, scores.clamp(*self.finite_range), scores)
+        overflows = scores * scores == torch.inf  # In ONNX, `isinf` would round to float32 first.
+        scores = torch.where(overflows, scores.clamp(*self.finite_range), scores)
         low, high = self.fences
         return soft_clamp(scores, low, high, REACH * (high - low)) * self.sign
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad, softplus
 
 from fusion.errors import InputError
+from fusion.tensors import constants
 
 MAX_STEPS = 60  # A well-posed fit needs about ten.
 HALVINGS = tuple(0.5**power for power in range(14, -1, -1))  # The shares of a step that are tried.
@@ -89,12 +90,13 @@ def minimise(
     w = rows.new_zeros(*cost.shape[:-1], size) if start is None else start
     margin, ridge = times(rows, w), pad(rows.new_ones(size - 1), (1, 0))
     lowest = pad(rows.new_zeros(non_negative), (size - non_negative, 0), value=-torch.inf)
+    at_bound = lowest + AT_BOUND
     damping = BIAS_DAMPING * cost.sum(-1) / (cost > 0).sum(-1)
     for _ in range(MAX_STEPS):
         penalised = ridge * w
         gradient = penalised - times(rows.mT, cost * loss.pull(margin))
         # Weights at their bound that the gradient pushes down stay there.
-        free = ~((w <= lowest + AT_BOUND) & (gradient >= 0))
+        free = (w > at_bound) | (gradient < 0)
         index = in_any_problem(free) if non_negative else slice(None)
         hessian = _gram(rows, index, cost * loss.curvature(margin))
         hessian.diagonal(0, -2, -1).add_(ridge[index])
@@ -168,7 +170,7 @@ def line_search(
 
     The slope of its penalty is `along` + size × `curve`. All the sizes are tried at once.
     """
-    sizes = cost.new_tensor(loss.step_sizes)
+    sizes = constants(loss.step_sizes, cost.dtype, cost.device)
     tried = torch.addcmul(margin[..., None, :], sizes[:, None], change[..., None, :])
     slopes = along + sizes * curve - times(loss.pull(tried), cost * change)
     after = (slopes < 0).sum(-1, keepdim=True).clamp(1, len(sizes) - 1)
@@ -184,7 +186,7 @@ def _bounded_step(hessian: Tensor, gradient: Tensor, lowest: Tensor, free: Tenso
     They move towards their optimum, along a path that bends at the bounds. Those that reach theirs
     are pinned, and the optimum of the others is found again.
     """
-    step, halvings = torch.zeros_like(gradient), gradient.new_tensor(HALVINGS)
+    step, halvings = torch.zeros_like(gradient), constants(HALVINGS, lowest.dtype, lowest.device)
     while True:
         curvature = hessian.where(free[..., None] & free[..., None, :], 0)
         curvature.diagonal(0, -2, -1).add_(~free)

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from fusion.model.fusers.svm.kernels import Basis
 from fusion.model.normalizers import Equalizer
 from fusion.registry import empty_buffer
-from fusion.tensors import in_blocks, spread
+from fusion.tensors import constants, in_blocks, spread
 
 STEPS, STEP_RANGE = 16, 2.0  # The steps stand evenly within this many deviations of the middle.
 STEP_SHARPNESS = 12.0  # At gamma = 1, where each rises over about the distance to the next.
@@ -30,7 +30,7 @@ class LowerTail(Equalizer):
         shares = pad(pad((ranks[:, 1:] + ranks[:, :-1]) / 2, (1, 0)), (0, 1), value=1.0).diff()
         deviations = spread(x)
         bandwidths = BANDWIDTH * deviations[:, None]
-        beyond = bandwidths * x.new_tensor(OUTER_KNOTS)
+        beyond = bandwidths * constants(OUTER_KNOTS, x.dtype, x.device)
         knots = torch.cat([centres[:, :1] - beyond.flip(1), centres, centres[:, -1:] + beyond], 1)
         below = ((knots[:, :, None] - centres[:, None]) / bandwidths[:, None]).sigmoid_()
         self._pass_through(knots, (below * shares[:, None]).sum(2).log(), deviations)
@@ -59,9 +59,13 @@ class Monotone(Basis):
         self.impostor_tail.fit(-x[training & ~genuine])
 
     def learned_features(self, x: Tensor) -> Tensor:
+        return self._evidence(x).T
+
+    def _evidence(self, x: Tensor) -> Tensor:
+        """(3 × inputs, trials)"""
         against = (self.genuine_tail(x).T / MOST_EVIDENCE).tanh()
         in_favour = (self.impostor_tail(-x).T / -MOST_EVIDENCE).tanh()
-        return torch.cat([against, in_favour, against + in_favour]).T
+        return torch.cat([against, in_favour, against + in_favour])
 
     def place(self, x: Tensor, genuine: Tensor, gamma: float) -> None:
         """By the mean and the deviation that the scores would have if the classes were balanced."""
@@ -73,17 +77,18 @@ class Monotone(Basis):
         self.log_scale = nn.Parameter(torch.full_like(self.origin, math.log(sharpness)))
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.cat([self.learned_features(x), self._steps(x)], 1)
+        return torch.cat([self.learned_features(x), self._steps(x).T], 1)
 
     def times(self, x: Tensor, weights: Tensor) -> Tensor:
         def part(features: Callable[[Tensor], Tensor], own: Tensor) -> Tensor:
-            return in_blocks(lambda block: features(block) @ own, x, len(own))
+            # Not the transpose times `own`, which ONNX Runtime optimises into a wrong product.
+            return in_blocks(lambda block: own @ features(block), x, len(own))
 
         of_tails, of_steps = weights.split([3 * len(self.origin), STEPS * len(self.origin)])
-        return part(self.learned_features, of_tails) + part(self._steps, of_steps)
+        return part(self._evidence, of_tails) + part(self._steps, of_steps)
 
     def _steps(self, x: Tensor) -> Tensor:
-        """sigmoid(score − place) / √STEPS, for each input and place.
+        """sigmoid(score − place) / √STEPS, as (inputs × STEPS, trials).
 
         As 1 / (1 + e^−score · e^place) it needs one exponential for each score, not for each step.
         """
@@ -92,6 +97,6 @@ class Monotone(Basis):
         of_places = (sharpness[:, None] * places).exp()
         exponents = ((self.origin - x) * (sharpness / self.span)).T.contiguous()
         of_scores = exponents.clamp(-MAX_EXPONENT, MAX_EXPONENT).exp()
-        root = torch.full_like(places[0], math.sqrt(STEPS))
-        steps = root.addcmul(root * of_places[..., None], of_scores[:, None]).reciprocal_()
-        return steps.flatten(0, 1).T
+        root = math.sqrt(STEPS)
+        inverse = x.new_full((), root).addcmul(of_places[..., None], of_scores[:, None], value=root)
+        return inverse.reciprocal_().flatten(0, 1)

@@ -49,7 +49,7 @@ class Bench:
     def settings(self, *overrides: str) -> Settings:
         register_fusers([CONF])
         own = [*overrides, f"cache={self.scratch / 'cache'}", f"device={self.device}"]
-        with initialize_config_dir(str(CONF), version_base="1.3"):
+        with initialize_config_dir(str(CONF)):
             return settings_of(compose("train", prepared(own)))
 
 

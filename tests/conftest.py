@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from fusion.cli import main as cli
 from fusion.datasets.synthetic import write_synthetic
+from fusion.frontends.recordings import import_torchaudio
 from tests.support import score_table
 
 # Each of pytest-xdist's processes has one core, as have the programs that it starts.
@@ -24,6 +25,7 @@ settings.load_profile("seeded")
 @pytest.fixture(params=["cpu", *["cuda"] * torch.cuda.is_available()])
 def device(request):
     """The default device is `meta`, so a tensor made without its input's device is an error."""
+    import_torchaudio()  # Or its constants would be made on `meta`.
     with torch.device("meta"):
         yield torch.device(request.param)
 

@@ -4,13 +4,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from hydra.utils import instantiate
+from hydra.utils import UNSAFE_DISABLE_EXECUTION_CHECKS, instantiate
 
 from fusion.cli.config import Settings, steps_of
 from fusion.datasets.corpora import CorpusFolder, LibrispeechOrl, Synthetic
 from fusion.datasets.score_files import ScoreFiles
-from fusion.errors import blaming, require_choice, require_count
+from fusion.errors import InputError, blaming, require_choice, require_count
 from fusion.io.cache import Cache
 from fusion.io.scores.reading import as_path
 from fusion.matchers.back_end import BackEnd
@@ -37,12 +38,21 @@ def build_source(settings: Settings) -> Source:
         return SOURCES[kind](**data)
 
 
+def build_objects(config: Settings | None) -> Any:
+    """Only for users' own settings, which may name any class of theirs; never for a saved run's."""
+    anything = UNSAFE_DISABLE_EXECUTION_CHECKS
+    try:
+        return instantiate(config, _convert_="all", _execution_whitelist_=anything)
+    except TypeError as error:  # A setting that the class does not take.
+        raise InputError(str(error)) from None
+
+
 def build_matchers(settings: Settings) -> dict[str, Matcher]:
-    return instantiate(settings.get("matchers") or {}, _convert_="all")
+    return build_objects(settings.get("matchers") or {})
 
 
 def build_model(settings: Settings) -> FusionModel:
-    topology = instantiate(steps_of(settings), _convert_="all")
+    topology = build_objects(steps_of(settings))
     steps = [Step(name, **step) for name, step in topology.items()]
     point, finetune = OperatingPoint(**settings["operating_point"]), settings["finetune"]
     schedule = finetune["steps"], finetune["learning_rate"]

@@ -21,7 +21,7 @@ def register_fusers(folders: Iterable[Path]) -> None:
     for folder in folders:
         for file in sorted(folder.glob("fuser/*.yaml")):
             for slot in SLOTS:
-                ConfigStore.instance().store(file.stem, OmegaConf.load(file), slot)
+                ConfigStore.instance().store(file.stem, OmegaConf.load(file), slot, replace=True)
 
 
 def plain(cfg: Any) -> Any:

@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra.utils import instantiate
 from omegaconf import DictConfig
 
 from fusion import format1
-from fusion.cli.build import build_source, open_workspace
+from fusion.cli.build import build_objects, build_source, open_workspace
 from fusion.cli.config import Settings, settings_of
 from fusion.cli.detail import check_manifest, check_trials, detail_of
 from fusion.cli.outputs import CONFIG_FILE, open_folder, publish
@@ -34,7 +33,7 @@ def run(cfg: DictConfig) -> None:
         with blaming("plugins", ImportError):
             importlib.import_module(str(module))
     paths = _named_runs(settings["model"])
-    encoders = instantiate(settings["encoders"], _convert_="all")
+    encoders = build_objects(settings["encoders"])
     systems = {name: load(path, settings["device"], encoders) for name, path in paths.items()}
     first = next(iter(systems.values()), None)
     point = OperatingPoint(**settings["operating_point"])

@@ -19,10 +19,7 @@ def needs_extra(extra: str) -> str:
 
 
 def one_line(error: BaseException, overrides: Sequence[str] = ()) -> str:
-    cause: BaseException | None = error
-    while cause and not isinstance(cause, InputError):
-        cause = cause.__cause__
-    text = " ".join(str(cause or error).split())
+    text = " ".join(str(error).split())
     if isinstance(error, OverrideParseException):
         return f"cannot read '{error.override}': write name=value, and quote unusual characters"
     if isinstance(error, MissingConfigException):

@@ -39,7 +39,7 @@ def _run(program: str) -> None:
 
     # Importing torch makes a million objects, which the collector would search again and again.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     # Threads that spin while they wait make a run many times slower on a shared machine.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # Large tensors then get huge pages, as NumPy's arrays do, and fill five times as fast.
@@ -51,7 +51,12 @@ def _run(program: str) -> None:
         _make_importable([PLUGINS, *folders])
         if program == "train":
             register_fusers([CONF, *folders[1:]])
-        hydra.main(str(CONF), program, version_base="1.3")(task)()
+        hydra.main(str(CONF), program)(task)()
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # It would print a page about the objects that were left.
+        gc.freeze()
 
 
 def _make_importable(folders: list[Path]) -> None:

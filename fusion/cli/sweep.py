@@ -5,12 +5,12 @@ import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import batched, count
 from pathlib import Path
 
 from hydra.core.config_loader import ConfigLoader
 from hydra.plugins.launcher import Launcher
-from omegaconf import DictConfig
+from omegaconf import DictConfig, read_write
 
 from fusion.cli import search
 from fusion.cli.arguments import config_folders, quoted
@@ -45,7 +45,8 @@ class Sweep:
         self.batch_size = config.hydra.sweeper.max_batch_size or search.MAX_JOBS
         require_count("hydra.sweeper", max_batch_size=self.batch_size)
         RunFolder(self.folder).check(FILES)
-        config.hydra.sweep.dir = str(self.folder)
+        with read_write(config.hydra):
+            config.hydra.sweep.dir = str(self.folder)
         # Even with cache=null the jobs must share their matchers' scores, until the sweep ends.
         self.private_cache = None if self.settings["cache"] else self.folder / ".fusion" / "cache"
         marks = (path for path in self.folder.glob("*/.job") if path.parent.name.isdecimal())
@@ -124,10 +125,9 @@ class Sweep:
     def _launch(self, jobs: list[list[str]]) -> str:
         """A batch is one Slurm array. Returns why a job may have left no result."""
         cause = "it did not finish; run the sweep again to resume"
-        for start in range(0, len(jobs), self.batch_size):
+        for number, batch in enumerate(batched(jobs, self.batch_size)):
             try:
-                batch = jobs[start : start + self.batch_size]
-                self.launcher.launch(batch, len(self.entries) + start)
+                self.launcher.launch(batch, len(self.entries) + number * self.batch_size)
             except Exception as error:  # A launcher raises when a job's process is killed.
                 cause = one_line(error)[:200]
         return cause

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from fusion.datasets.sample import ENROL, PROBE, Sample
 from fusion.errors import InputError
@@ -13,10 +13,8 @@ from fusion.splits import BACKGROUND, DEV, EVAL, deal_subjects, shuffled_names
 ENROL_SHARE = 0.4
 MIN_SUBJECTS_FOR_BACKGROUND = 24
 
-Item = TypeVar("Item")
 
-
-def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> dict[Any, list[Item]]:
+def grouped[Item](items: Iterable[Item], key: Callable[[Item], Hashable]) -> dict[Any, list[Item]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 
@@ -16,11 +15,10 @@ from fusion.io.scores.reading import Reading
 from fusion.io.spreadsheets import as_text
 from fusion.io.table import LINE, Table
 
-Key = TypeVar("Key")
 NO_TRIALS = "it lists no trials; remove it to try all against all"
 
 
-def restrict(protocols: dict[Key, Protocol], path: Path) -> dict[Key, Protocol]:
+def restrict[Key](protocols: dict[Key, Protocol], path: Path) -> dict[Key, Protocol]:
     """The protocols with the listed trials alone. One that the list never names keeps all."""
     table = Table(path, lambda name: is_known(name) or name == "path")
     with blaming(path):

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from filelock import FileLock
@@ -19,7 +19,6 @@ from fusion.errors import InputError, blaming
 from fusion.io.checkpoints import digest, load_tensors, restore, save_module, save_tensors, unpack
 from fusion.registry import RegisteredModule
 
-Module = TypeVar("Module", bound=RegisteredModule)
 PACKAGE = Path(__file__).parents[1]
 
 
@@ -109,7 +108,7 @@ class Cache:
                 self.write(kind, key, value := compute())
         return value
 
-    def fitted(
+    def fitted[Module: RegisteredModule](
         self, module: nn.Module, data: Any, fit: Callable[[], Module], device: torch.device
     ) -> Module:
         """The result of `fit`, which depends on `module` as it is now and on `data`."""

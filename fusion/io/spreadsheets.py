@@ -17,7 +17,7 @@ def only_sheet(workbook: bytes) -> str:
 
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(workbook))
-        sheets = [book.get_sheet_by_name(name) for name in book.sheet_names]
+        sheets = [book.get_sheet_by_name(n, load_merged_cells=False) for n in book.sheet_names]
     except CalamineError as error:
         raise InputError(str(error)) from None
     filled = [sheet for sheet in sheets if sheet.height]

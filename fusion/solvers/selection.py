@@ -1,7 +1,6 @@
 """Comparing the folds' fits with the whole's, and choosing a setting on held-out people."""
 
 from collections.abc import Iterable
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -16,8 +15,6 @@ PATIENCE = 2
 ALIGNING_TRIALS = 2000  # Of each class.
 #: The quantiles that alignment matches: they lie on either side of where decisions are made.
 IMPOSTOR_LEVELS, GENUINE_LEVELS = (0.5, 0.97), (0.3,)
-
-Candidate = TypeVar("Candidate")
 
 
 def alignment(by_fold: Tensor, whole: Tensor, genuine: Tensor, folds: Folds) -> Tensor:
@@ -57,7 +54,7 @@ def clearly_better(losses: Tensor, other: Tensor) -> bool:
     return bool(gain.mean() > gain.std(correction=0) / max(len(gain) - 1, 1) ** 0.5)
 
 
-def simplest_good(candidates: Iterable[tuple[Candidate, Tensor]]) -> Candidate:
+def simplest_good[Candidate](candidates: Iterable[tuple[Candidate, Tensor]]) -> Candidate:
     """Of (candidate, fold losses), simplest first: the first that the best does not clearly beat.
 
     Candidates are no longer drawn once PATIENCE in a row have failed to be the best.

@@ -1,11 +1,12 @@
 import os
 import shutil
+import subprocess
 import sys
 import sysconfig
 
 import pytest
 
-from tests.support import ROOT, run_process
+from tests.support import ROOT, command, run_process
 
 
 @pytest.mark.slow
@@ -41,3 +42,10 @@ def test_the_installed_programs_run_from_another_folder(way, tmp_path):
     )
     assert "fused" in program("fusion-evaluate", "model=run", "report=false")
     assert (work / "run" / "report.html").exists()
+
+
+@pytest.mark.slow
+def test_a_cold_run_prints_no_librarys_warnings(corpus, tmp_path):
+    line = command("train", f"data.root={corpus}")
+    done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

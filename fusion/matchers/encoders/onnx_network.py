@@ -39,7 +39,7 @@ class OnnxNetwork:
         self.output_name = _embedding([output.name for output in self.session.get_outputs()])
 
     def __call__(self, batch: Tensor) -> Tensor:
-        feed = {self.input_name: batch.cpu().numpy().astype(self.dtype)}
+        feed: dict[str, np.ndarray] = {self.input_name: batch.cpu().numpy().astype(self.dtype)}
         return torch.from_numpy(self.session.run([self.output_name], feed)[0]).to(batch.device)
 
 

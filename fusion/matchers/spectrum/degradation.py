@@ -71,7 +71,7 @@ def _melody(energies: Tensor, random: Generator) -> Tensor:
 
 
 def _mel(hertz: np.ndarray | float) -> np.ndarray:
-    return np.log1p(hertz / 700)
+    return np.log1p(np.asarray(hertz) / 700)
 
 
 def _room(energies: Tensor, random: Generator) -> Tensor:

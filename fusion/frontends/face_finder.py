@@ -17,7 +17,7 @@ import torch
 from cv2 import CascadeClassifier
 from cv2.data import haarcascades
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import avg_pool2d, pad
 
 from fusion.frontends.vision import SHADOW, aligned, evenly_lit, grey, resized, similarity
 
@@ -107,6 +107,9 @@ def _settled(image: Tensor, landmarks: Tensor) -> tuple[Tensor, int]:
     first window, nor therefore on the photograph's framing.
     """
     usual, middle = _usual(landmarks) - (0.5 + 0.5j), VIEW_SIDE * (0.5 + 0.5j)
+    # A large face is shrunk once, to twice the size of its views or more, and not for each view.
+    shrink = min(max(1, int(face_width(landmarks) / (2 * FACE_SIDE))), *image.shape[1:])
+    image, landmarks = avg_pool2d(image, shrink), landmarks / shrink
     sizes = {"minSize": (VIEW_SIDE // 2,) * 2, "maxSize": (VIEW_SIDE, VIEW_SIDE)}
     for _ in range(SETTLING_STEPS):
         total, count = torch.zeros_like(landmarks), 0
@@ -121,7 +124,7 @@ def _settled(image: Tensor, landmarks: Tensor) -> tuple[Tensor, int]:
         if not count:
             break
         landmarks = total / count
-    return landmarks, count
+    return shrink * landmarks, count
 
 
 def _levels(image: Tensor) -> np.ndarray:

@@ -13,7 +13,7 @@ SHADOW = 0.05  # Of the mean level. Darker places are not brightened, since they
 
 
 def grey(image: Tensor) -> Tensor:
-    return image[0] if len(image) == 1 else torch.tensordot(image.new_tensor(LUMA), image, 1)
+    return image[0] if len(image) == 1 else image.movedim(0, -1) @ image.new_tensor(LUMA)
 
 
 def resized(image: Tensor, height: int, width: int) -> Tensor:

@@ -36,7 +36,8 @@ class Ge2e(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.lstm, self.linear = nn.LSTM(40, 256, 3, batch_first=True), nn.Linear(256, 256)
-        saved = torch.load(packaged("resemblyzer", "pretrained.pt"), "cpu", weights_only=True)
+        # Its format is too old for `weights_only`, so it is trusted as its package's code is.
+        saved = torch.load(packaged("resemblyzer", "pretrained.pt"), "cpu", weights_only=False)
         self.load_state_dict({name: saved["model_state"][name] for name in self.state_dict()})
         waves = torch.fft.rfft(torch.diag(torch.hann_window(FFT))).T
         self.fourier = nn.Buffer(torch.cat([waves.real, waves.imag])[:, None])

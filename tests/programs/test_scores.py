@@ -194,3 +194,12 @@ def test_a_run_says_when_logistic_regression_gains_by_a_negative_weight(programs
     assert "with negative weights for lighting; try fusion=one_step f1=logistic" in run.notes()
     assert run.measure(key="logistic", split="dev")["eer"] == advised.measure(split="dev")
     assert advised.measure() < 0.6 * run.measure() and "significantly" not in advised.notes()
+
+
+def test_the_number_of_threads_changes_no_result(programs, files, monkeypatch):
+    monkeypatch.setattr("fusion.tensors.CPU_BLOCK_BYTES", 2**15)  # So that there are many blocks.
+    alone = programs.train(*files)
+    monkeypatch.setattr("fusion.workers.worker_count", lambda: 3)
+    shared = programs.train(*files)
+    assert shared.table().equals(alone.table())
+    assert shared.json("metrics") == alone.json("metrics")

@@ -98,7 +98,8 @@ def _dev_pairs(samples: list[Sample], seed: int) -> PairList | None:
         sides += own
     owners = np.array([side[0].subject for side in sides])
     drawn = random.integers(len(sides), size=(IMPOSTORS_PER_GENUINE * len(genuine), 2))
-    drawn = np.unique(drawn[owners[drawn[:, 0]] != owners[drawn[:, 1]]], axis=0)
+    first, second = owners[drawn].T
+    drawn = np.unique(drawn[first != second], axis=0)
     both = torch.from_numpy(np.concatenate([genuine, drawn]))
     labels = torch.from_numpy(np.repeat([GENUINE, IMPOSTOR], [len(genuine), len(drawn)])).char()
     return PairList([side[0].label for side in sides], sides, both, labels)

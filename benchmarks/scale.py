@@ -48,7 +48,9 @@ def growth(bench: Bench) -> Iterator[Row]:
     yield tenfold("train.py, 800 people, 7,200 recordings and images", corpus, 80)
 
     system = fusion.load(bench.scratch / "run", bench.device)
-    voice, _ = soundfile.read(next((bench.scratch / "corpus80").rglob("*.wav")))
+    # One short recording in a loop has so few vowels that it may be refused as music.
+    takes = sorted((bench.scratch / "corpus80/voice/p000").glob("*.wav"))
+    voice = np.concatenate([soundfile.read(take)[0] for take in takes])
 
     def enrol(seconds: int) -> Any:
         soundfile.write(path := bench.scratch / "long.wav", np.resize(voice, 8000 * seconds), 8000)
